@@ -1,0 +1,13 @@
+"""The errors that users are meant to read. The command line prints them without a traceback."""
+
+
+class UsageError(ValueError):
+    """A mistake in the call or the config. The message names the key, the cause and the cure."""
+
+
+class DataError(UsageError):
+    """A file that cannot be used. The message names the file and the place in it."""
+
+
+class RunError(RuntimeError):
+    """A failure while running, such as a diverged client, a dead rank or a full disk."""

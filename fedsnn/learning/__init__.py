@@ -1,0 +1,1 @@
+"""Learning rules, and the engines that run them."""

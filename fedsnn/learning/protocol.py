@@ -1,0 +1,104 @@
+"""All that federation and training know about learning."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedsnn.data.spikes import Spikes
+from fedsnn.learning.layout import Layout, Vector
+from fedsnn.seeds import Seeds
+
+State = dict[str, np.ndarray]
+Rates = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Scores:
+    """A model's answers to a batch of examples."""
+
+    evidence: NDArray[np.floating]  # examples × classes; the largest is the prediction
+    loss: NDArray[np.floating]  # for each example
+    hidden_rate: float = 0.0  # spikes per hidden neuron per step
+    output_spikes: NDArray[np.uint8] | None = None  # examples × steps × classes, where outputs spike
+
+
+@dataclass(frozen=True)
+class Activity:
+    """What a learner has done since its trial began, counted by the algorithm and not by the engine.
+
+    An accumulate (AC) adds a weight because of a spike; a multiply-accumulate (MAC) involves a real value.
+    """
+
+    input_spikes: int = 0
+    hidden_spikes: int = 0
+    output_spikes: int = 0
+    inference_acs: int = 0
+    inference_macs: int = 0
+    learning_acs: int = 0
+    learning_macs: int = 0
+
+
+class Learner(ABC):
+    """One client's model, its learning state and its place in its own data."""
+
+    @abstractmethod
+    def advance(self, learning_rates: Rates) -> None:
+        """Make one local update for each rate. How updates are split over calls must not matter."""
+
+    @abstractmethod
+    def parameters(self) -> Vector:
+        """The weights for a round. The caller may change them in place, and then calls `set_parameters`."""
+
+    @abstractmethod
+    def set_parameters(self, parameters: Vector) -> None:
+        """Take these weights, and keep all other state."""
+
+    @abstractmethod
+    def state(self) -> State:
+        """All that `restore` needs, weights included. The guard inspects every floating-point array."""
+
+    @abstractmethod
+    def restore(self, state: State) -> None:
+        """Carry on exactly where the learner that gave this state was."""
+
+    def peek(self) -> Vector:
+        """A copy of the weights for evaluation. It must not change later results, even by rounding."""
+        return self.parameters().copy()
+
+    def take_group_scores(self) -> NDArray[np.floating]:
+        """Each group's summed absolute gradient since the last call, if the task asks for group scores."""
+        raise NotImplementedError
+
+    def signal(self) -> float:
+        """The latest learning signal or training loss, for monitoring."""
+        return 0.0
+
+    def activity(self) -> Activity:
+        return Activity()
+
+
+class Engine(ABC):
+    """A rule applied to a model and a task. One engine serves all the clients of a rank, for one trial."""
+
+    name: str = "torch"
+    decoding: str = "readout"  # how `score` makes its evidence
+    layout: Layout
+
+    @abstractmethod
+    def initial_parameters(self, generator: np.random.Generator) -> Vector: ...
+
+    @abstractmethod
+    def learner(self, parameters: Vector, shard: Spikes, seeds: Seeds) -> Learner:
+        """A learner that starts from a copy of these weights, and draws only on these seeds."""
+
+    @abstractmethod
+    def score(self, parameters: Vector, examples: Spikes, generator: np.random.Generator) -> Scores:
+        """Answer a batch without learning, and without touching any learner."""
+
+    def advance(self, learners: Sequence[Learner], learning_rates: Rates) -> None:
+        """Advance several learners by the same updates. An engine on a GPU does so in one batch."""
+        for learner in learners:
+            learner.advance(learning_rates)

@@ -1,0 +1,79 @@
+"""What every choice of `rule` derives from."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Annotated, ClassVar, Literal
+
+import numpy as np
+
+from fedsnn.errors import UsageError
+from fedsnn.learning.protocol import Engine, Rates
+from fedsnn.seeds import Seeds
+from fedsnn.settings import NonNegative, Range, Settings, Share
+from fedsnn.snn.model import Model
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    """What a rule is told about the run."""
+
+    inputs: int
+    classes: int
+    steps: int  # of one example
+    density: float  # spikes per input per step, in the training split
+    seeds: Seeds  # the trial's, the same for all clients: for topologies and feedback matrices
+    shape: tuple[int, ...] = ()  # of the inputs, where they have one
+    deltas: int = 5
+    engine: Literal["auto", "compiled", "torch"] = "auto"
+    device: str = "cpu"
+    group_scores: bool = False  # whether learners must answer `take_group_scores`
+
+    def wants_compiled(self, obstacle: str | None = None) -> bool:
+        """Whether to use the compiled engine, given the reason (if any) why the rule cannot."""
+        if self.device != "cpu":
+            obstacle = "it runs only on the CPU"
+        if obstacle and self.engine == "compiled":
+            raise UsageError(f"engine=compiled does not apply: {obstacle}. Use engine=torch.")
+        return not obstacle and self.engine != "torch"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rule(Settings, ABC):
+    """A learning rule's settings, with its learning-rate schedule."""
+
+    section: ClassVar[str] = "rule"
+    uses_deltas: ClassVar[bool] = False
+    scores_groups: ClassVar[bool] = False  # which `uplink=paper` needs
+
+    lr: NonNegative | None = None  # None: worked out from the data
+    schedule: Literal["constant", "halving", "linear"] = "linear"
+    halve_every: Annotated[float, Range(above=0, at_most=1)] = 0.2  # of the run
+    lr_floor: Share = 0.0  # of lr
+
+    @abstractmethod
+    def build(self, model: Model, task: Task) -> Engine:
+        """Make the engine, quickly, or raise `UsageError` if the rule cannot train this model."""
+
+    @abstractmethod
+    def default_model(self) -> Model:
+        """The model to train when none is chosen."""
+
+    @abstractmethod
+    def default_lr(self, model: Model, task: Task) -> float:
+        """A learning rate that suits this data."""
+
+    def steps_per_update(self, task: Task) -> int:
+        """One whole example, unless the rule says otherwise."""
+        return task.steps
+
+    def client_bytes(self, engine: Engine) -> int:
+        """Roughly the memory that one learner keeps, without its data."""
+        return 4 * 4 * engine.layout.size
+
+    def schedule_factors(self, updates: range, total: int) -> Rates:
+        """What multiplies `lr` at these local updates, out of `total`."""
+        done = np.arange(updates.start, updates.stop) / total
+        if self.schedule == "constant":
+            return np.ones_like(done)
+        halvings = np.floor(done / self.halve_every + 1e-12)  # 0.6 / 0.2 is just under 3
+        return np.maximum(1 - done if self.schedule == "linear" else 0.5**halvings, self.lr_floor)

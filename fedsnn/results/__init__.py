@@ -1,0 +1,1 @@
+"""The folder of a run or a sweep: writing it, loading it and drawing it."""

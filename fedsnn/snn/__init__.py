@@ -1,0 +1,1 @@
+"""Networks: bases, topologies and neurons."""

@@ -1,0 +1,13 @@
+"""What every choice of `model` derives from."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from fedsnn.settings import Settings
+
+
+@dataclass(frozen=True, kw_only=True)
+class Model(Settings):
+    """A network's shape and neurons. The data set supplies the numbers of inputs and outputs."""
+
+    section: ClassVar[str] = "model"

@@ -1,0 +1,1 @@
+"""A run from start to end: ranks, trials, evaluation, guards and checkpoints."""
