@@ -12,6 +12,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
+import numpy as np
 import tables
 import tables.atom
 import tables.attributeset
@@ -78,7 +79,7 @@ def write_header(file: tables.File, kind: str, version: int, content: dict[str, 
     text = json.dumps({"kind": kind, "format": version, **content}).encode()
     file.create_carray(
         "/", "header", atom=tables.UInt8Atom(), shape=(len(text),), filters=tables.Filters(fletcher32=True)
-    )[:] = bytearray(text)
+    )[:] = np.frombuffer(text, np.uint8)
 
 
 def read_header(file: tables.File, kind: str, version: int) -> dict[str, Any]:

@@ -38,7 +38,9 @@ class Spikes:
         rows = self.rows(examples)
         offsets = np.concatenate([[0], np.cumsum(self.offsets[rows + 1] - self.offsets[rows])])
         bounds = self.offsets[:: self.steps]
-        active = np.concatenate([self.active[:0], *(self.active[bounds[n] : bounds[n + 1]] for n in examples)])
+        active = np.concatenate(
+            [self.active[:0], *(self.active[bounds[n] : bounds[n + 1]] for n in examples)]
+        )
         return Spikes(offsets, active, self.labels[examples], self.steps, self.inputs)
 
     def rows(self, examples: NDArray[np.int64]) -> NDArray[np.int64]:

@@ -1,0 +1,2 @@
+# Equal shards, each with the class balance of the whole.
+_target_: fedsnn.IIDPartition

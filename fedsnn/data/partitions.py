@@ -1,0 +1,178 @@
+"""Sharing the training examples out among clients."""
+
+import logging
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedsnn.data.examples import listed, natural_order
+from fedsnn.data.splits import Indices, by_class
+from fedsnn.data.store import Store
+from fedsnn.errors import UsageError
+from fedsnn.settings import Range, Settings, Share
+
+log = logging.getLogger("fedsnn")
+
+_FITTING_ROUNDS = 500
+
+
+@dataclass(frozen=True, kw_only=True)
+class Partition(Settings):
+    """A way to share examples out. A subclass implements `deal`."""
+
+    section = "partition"
+
+    def assign(
+        self, store: Store, examples: Indices, clients: int, generator: np.random.Generator
+    ) -> list[Indices]:
+        """Each client's sorted, non-empty share of `examples`, which index the training split."""
+        examples = np.asarray(examples, np.int64)
+        if not 1 <= clients <= len(examples):
+            raise UsageError(
+                f"clients={clients} cannot share {len(examples):,} training examples: "
+                f"set clients between 1 and {len(examples)}."
+            )
+        client_of = self.deal(store, examples, clients, generator)
+        order = np.lexsort((examples, client_of))
+        shards = np.split(examples[order], np.searchsorted(client_of[order], np.arange(clients)))[1:]
+        if empty := [client for client, shard in enumerate(shards) if not len(shard)]:
+            raise UsageError(f"The partition leaves clients {listed(empty)} without examples: use fewer.")
+        return shards
+
+    def deal(self, store: Store, examples: Indices, clients: int, generator: np.random.Generator) -> Indices:
+        """The client of each example, or -1 for none."""
+        raise UsageError(f"{type(self).__name__} is not a partition: choose one, such as partition=iid.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class IIDPartition(Partition):
+    """Equal shards, each with the class balance of the whole."""
+
+    def deal(self, store: Store, examples: Indices, clients: int, generator: np.random.Generator) -> Indices:
+        client_of = np.empty(len(examples), np.int64)
+        order = np.concatenate(by_class(store.labels("train")[examples], generator))
+        client_of[order] = generator.permutation(clients)[np.arange(len(examples)) % clients]
+        return client_of
+
+
+@dataclass(frozen=True, kw_only=True)
+class LabelPartition(Partition):
+    """Each client has its own classes, which make up the share `eta` of its examples.
+
+    Unless `classes` lists them, the sorted classes are cut into contiguous blocks. With more clients
+    than classes, each client has one class, and larger classes have more clients.
+    """
+
+    eta: Share = 1
+    classes: tuple[tuple[str, ...], ...] | None = None
+
+    def deal(self, store: Store, examples: Indices, clients: int, generator: np.random.Generator) -> Indices:
+        labels = store.labels("train")[examples]
+        present, sizes = np.unique(labels, return_counts=True)
+        names = [store.classes[label] for label in present]
+        own = _blocks(sizes, clients) if self.classes is None else self._listed(names, clients)
+        amounts = self._amounts(own, sizes)
+        if unused := [name for name, amount in zip(names, amounts.sum(axis=0), strict=True) if not amount]:
+            log.warning("No client trains on class %s, which the test set still holds.", listed(unused))
+        client_of = _deal_amounts(labels, amounts, generator)
+        if self.eta < 1:
+            _fill_empty(client_of, clients, generator)
+        return client_of
+
+    def _listed(self, names: list[str], clients: int) -> NDArray[np.bool_]:
+        assert self.classes is not None
+        if len(self.classes) != clients or not all(self.classes):
+            raise UsageError(f"partition.classes needs one non-empty list for each of the {clients} clients.")
+        if unknown := [name for own in self.classes for name in own if name not in names]:
+            raise UsageError(f"partition.classes names {listed(unknown)}: choose from {listed(names)}.")
+        return np.array([[name in own for name in names] for own in self.classes])
+
+    def _amounts(self, own: NDArray[np.bool_], sizes: Indices) -> NDArray[np.float64]:
+        """Examples by client and class, fitted in turn to the share `eta` and to the class sizes."""
+        amounts = np.ones(own.shape)
+        for _ in range(1 if self.eta == 1 else _FITTING_ROUNDS):
+            mix = self.eta * _shares(amounts * own, 1) + (1 - self.eta) * _shares(amounts * ~own, 1)
+            weight = 1 if self.eta == 1 else amounts.sum(axis=1, keepdims=True)
+            amounts = sizes * _shares(mix * weight, 0)
+        reached = (_shares(amounts, 1) * own).sum(axis=1)
+        if abs(reached - self.eta).max() > 0.01:
+            worst = int(abs(reached - self.eta).argmax())
+            raise UsageError(
+                f"partition.eta={self.eta:g} cannot be met with these classes: client {worst} would get "
+                f"{reached[worst]:.2f}. Bring it nearer to 1, or change clients or partition.classes."
+            )
+        return amounts
+
+
+@dataclass(frozen=True, kw_only=True)
+class DirichletPartition(Partition):
+    """Each class is shared out in proportions drawn from Dirichlet(`alpha`): the smaller, the more uneven.
+
+    A client left with nothing takes one example from the largest.
+    """
+
+    alpha: Annotated[float, Range(at_least=1e-6, at_most=1e9)] = 0.5
+
+    def deal(self, store: Store, examples: Indices, clients: int, generator: np.random.Generator) -> Indices:
+        labels = store.labels("train")[examples]
+        sizes = np.unique(labels, return_counts=True)[1]
+        proportions = generator.dirichlet(np.full(clients, self.alpha), len(sizes)).T
+        client_of = _deal_amounts(labels, proportions * sizes, generator)
+        _fill_empty(client_of, clients, generator)
+        return client_of
+
+
+@dataclass(frozen=True, kw_only=True)
+class NaturalPartition(Partition):
+    """One client for each owner (a speaker, a writer, a device), in the order of their names."""
+
+    def deal(self, store: Store, examples: Indices, clients: int, generator: np.random.Generator) -> Indices:
+        owners = store.owners("train")
+        if owners is None:
+            raise UsageError("partition=natural needs data with owners, such as data=fsdd: choose another.")
+        names = sorted(set(owners[examples].tolist()), key=natural_order)
+        if len(names) != clients:
+            raise UsageError(
+                f"partition=natural makes one client for each owner ({listed(names)}): "
+                f"set clients={len(names)}, not {clients}."
+            )
+        client_of = {name: client for client, name in enumerate(names)}
+        return np.array([client_of[name] for name in owners[examples].tolist()])
+
+
+def _blocks(sizes: Indices, clients: int) -> NDArray[np.bool_]:
+    """Which classes are each client's own, shaped clients × classes."""
+    classes = np.arange(len(sizes))
+    if clients <= len(sizes):
+        return np.array([np.isin(classes, block) for block in np.array_split(classes, clients)])
+    seats = np.ones(len(sizes), np.int64)
+    for _ in range(clients - len(sizes)):
+        seats[np.argmax(sizes / (seats + 1))] += 1
+    return np.repeat(classes, seats)[:, None] == classes
+
+
+def _shares(amounts: NDArray[np.float64], axis: int) -> NDArray[np.float64]:
+    totals = amounts.sum(axis=axis, keepdims=True)
+    return np.divide(amounts, totals, out=np.zeros(amounts.shape), where=totals > 0)
+
+
+def _deal_amounts(labels: Indices, amounts: NDArray[np.float64], generator: np.random.Generator) -> Indices:
+    """Give each client its amount of each class, rounded up or down without bias."""
+    client_of = np.full(len(labels), -1)
+    for members, wanted in zip(by_class(labels, generator), amounts.T, strict=True):
+        takers = generator.permutation(np.flatnonzero(wanted))
+        if len(takers):
+            points = np.arange(len(members)) + generator.uniform(1e-6, 1 - 1e-6)
+            client_of[members] = takers[np.searchsorted(np.cumsum(wanted[takers])[:-1], points)]
+    return client_of
+
+
+def _fill_empty(client_of: Indices, clients: int, generator: np.random.Generator) -> None:
+    sizes = np.bincount(client_of[client_of >= 0], minlength=clients)
+    for client in np.flatnonzero(sizes == 0):
+        largest = sizes.argmax()
+        if sizes[largest] > 1:
+            client_of[generator.choice(np.flatnonzero(client_of == largest))] = client
+            sizes[largest] -= 1

@@ -1,0 +1,17 @@
+"""Reading a whole recording, within a size limit."""
+
+from pathlib import Path
+
+from fedsnn.errors import DataError
+
+MAX_RECORDING_BYTES = 1 << 30
+
+
+def refuse_large(size: int) -> None:
+    if size > MAX_RECORDING_BYTES:
+        raise DataError(f"it holds {size:,} bytes, above the limit of 1 GiB for one recording: cut it up.")
+
+
+def read_bytes(path: str | Path) -> bytes:
+    refuse_large(Path(path).stat().st_size)
+    return Path(path).read_bytes()

@@ -1,0 +1,136 @@
+"""The base of all data sets: find the source, convert it once, and vouch for the result."""
+
+import dataclasses
+import hashlib
+import json
+import logging
+import tempfile
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+from filelock import FileLock
+
+from fedsnn.data.download import Download, fetch
+from fedsnn.data.examples import Conversion, listed, natural_order
+from fedsnn.data.health import concerns
+from fedsnn.data.store import FORMAT, Store
+from fedsnn.data.tree import Tree, signature
+from fedsnn.data.writer import write_store
+from fedsnn.errors import DataError, UsageError
+from fedsnn.settings import Settings, to_plain
+
+log = logging.getLogger("fedsnn")
+
+SUFFIX = ".fedsnn.h5"
+_LEAST_DEFAULT_EXAMPLES = 500
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataSource(Settings):
+    """A data set and its encoding. A subclass names itself and implements `convert`."""
+
+    section = "data"
+    name: ClassVar[str] = "data"  # begins the names of its prepared files
+    revision: ClassVar[int] = 1  # raise it when the same settings come to give other spikes
+    downloads: ClassVar[tuple[Download, ...]] = ()
+    homepage: ClassVar[str] = ""
+
+    source: str | None = None
+    root: str = "data"
+    classes: tuple[str, ...] | None = None
+
+    def check(self) -> None:
+        if self.classes is not None and not 0 < len(self.classes) == len(set(self.classes)):
+            raise UsageError(f"data.classes=[{listed(self.classes)}] must name each class to keep once.")
+        if self.source == "":
+            raise UsageError("data.source is empty: give the path of a file, folder or archive.")
+
+    def convert(self, tree: Tree) -> Conversion:
+        """The examples of the chosen classes, made one at a time from the source's files."""
+        raise UsageError(f"{type(self).__name__} is not a data set: choose one, such as data=digits.")
+
+    def prepare(self) -> Store:
+        """The store for these settings, downloaded and converted first if there is none yet."""
+        try:
+            return self._prepare()
+        except OSError as error:
+            raise DataError(
+                f"Cannot use {error.filename or self.root}: {error.strerror or error}. "
+                "Check data.source and data.root."
+            ) from error
+
+    def default_examples(self, store: Store, clients: int) -> int:
+        """Training examples per client: three passes over an even share, and 500 at least."""
+        return max(_LEAST_DEFAULT_EXAMPLES, -(-3 * len(store.labels("train")) // clients))
+
+    def kept_classes(self, found: Iterable[str]) -> set[str]:
+        """Those of the source's classes that `classes` asks for."""
+        present = set(found)
+        if missing := [name for name in self.classes or () if name not in present]:
+            raise UsageError(
+                f"data.classes names {listed(missing)}, which the data lacks: "
+                f"choose from {listed(sorted(present, key=natural_order))}."
+            )
+        return set(self.classes or present)
+
+    def default_source(self) -> Path:
+        """Where the files are when the user gives no `source`."""
+        if not self.downloads:
+            raise UsageError(f"data={self.name} needs data.source: give the path of your data.")
+        return fetch(self.downloads, self._root / "downloads" / self.name, self.homepage)
+
+    @property
+    def _root(self) -> Path:
+        return Path(self.root).expanduser()
+
+    @property
+    def _source(self) -> Path | None:
+        return None if self.source is None else Path(self.source).expanduser()
+
+    def _prepare(self) -> Store:
+        key = self._key()
+        path = self._root / f"{self.name}-{key}{SUFFIX}"
+        if not path.exists():
+            self._root.mkdir(parents=True, exist_ok=True)
+            with FileLock(path.with_name(f".{path.name}.lock")):
+                if not path.exists():  # another job may have made it while this one waited
+                    self._write(path, key)
+        return self._open_checked(path)
+
+    def _key(self) -> str:
+        settings = to_plain(self) | {"root": None, "source": self._source and signature(self._source)}
+        if self.classes:
+            settings["classes"] = sorted(self.classes)
+        return hashlib.sha256(json.dumps([FORMAT, self.revision, settings]).encode()).hexdigest()[:16]
+
+    def _write(self, path: Path, key: str) -> None:
+        source = self._source or self.default_source()
+        log.info("Preparing %s into %s", self.source or self.name, path)
+        with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=self._root) as scratch:
+            conversion = self.convert(Tree(source, Path(scratch)))
+
+            def unchanged_examples() -> Iterable:
+                yield from conversion.examples
+                if self._key() != key:
+                    raise DataError(f"{source} changed while it was being converted: try again.")
+
+            write_store(path, dataclasses.replace(conversion, examples=unchanged_examples()), str(source))
+
+    def _open_checked(self, path: Path) -> Store:
+        """Read a store in full once for each version of the file. A stamp spares later jobs and workers."""
+        stamp = self._root / ".checked" / signature(path)[:32]
+        store = Store(path)
+        if not stamp.exists():
+            if faults := store.faults():
+                raise DataError(f"{path} is damaged. {faults[0]} Delete it and prepare it again.")
+            for choice in store.choices:
+                log.info(choice)
+            for concern in concerns(store):
+                log.warning(concern)
+            with suppress(OSError):  # under a read-only root, the check is simply repeated
+                stamp.parent.mkdir(parents=True, exist_ok=True)
+                stamp.touch()
+        return store

@@ -1,0 +1,161 @@
+"""The files of a source, whether it is a folder, an archive or a folder of archives."""
+
+import hashlib
+import lzma
+import os
+import re
+import shutil
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from fedsnn.data.examples import natural_order
+from fedsnn.errors import DataError
+
+MAX_EXPANSION = 1000  # an archive may unpack to this many times its size, plus one mebibyte
+_ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+_ARCHIVE_ERRORS = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, OSError)
+
+
+class Entry(NamedTuple):
+    """One file of a source."""
+
+    relative: str  # its place in the source, with forward slashes
+    path: str  # where it can be read
+    name: str  # what error messages call it
+
+    @property
+    def parts(self) -> list[str]:
+        return self.relative.split("/")
+
+
+def signature(source: Path) -> str:
+    """A digest that changes when any file of the source does. No file is read for it."""
+    digest = hashlib.sha256(os.fsencode(source.resolve()))
+    for entry in _walk(source):
+        # The change time catches an edit that keeps the size and puts the modification time back.
+        status = os.stat(entry.path)  # noqa: PTH116 (a Path for each file would double the time)
+        digest.update(
+            ascii((entry.relative, status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode()
+        )
+    return digest.hexdigest()
+
+
+class Tree:
+    """A source's files. Those inside archives are unpacked into `scratch`."""
+
+    def __init__(self, source: Path, scratch: Path) -> None:
+        self.source = source
+        self._scratch = scratch
+        self._unpacked = 0
+
+    def find(self, pattern: str, wanted: str) -> list[Entry]:
+        """The files whose place ends in `pattern`, in any letter case. `wanted` describes them."""
+        matcher = re.compile(f"(?:^|/)(?:{pattern})$", re.IGNORECASE)
+        found = self._search(list(_walk(self.source)), matcher, depth=2)
+        if not found:
+            raise DataError(f"{self.source} holds no {wanted}. Check data.source.")
+        return sorted(found, key=lambda entry: natural_order(entry.relative))
+
+    def _search(self, entries: list[Entry], matcher: re.Pattern[str], depth: int) -> list[Entry]:
+        # Archives count only where nothing is unpacked, or a kept download would double the data.
+        found = [entry for entry in entries if matcher.search(entry.relative)]
+        if found or not depth:
+            return found
+        for archive in filter(lambda entry: _is_archive(entry.relative), entries):
+            found += self._search(self._unpack(archive, matcher), matcher, depth - 1)
+        return found
+
+    def _unpack(self, archive: Entry, matcher: re.Pattern[str]) -> list[Entry]:
+        allowance = Path(archive.path).stat().st_size * MAX_EXPANSION + (1 << 20)
+        folder = re.sub(r"\.(zip|tgz|tar(\.\w+)?)$", "", archive.relative, flags=re.IGNORECASE)
+        entries = []
+        try:
+            for member, size, open_member in _members(archive):
+                parts = [part for part in re.split(r"[/\\]", member) if part not in ("", ".")]
+                relative = "/".join([folder, *parts])
+                if any(map(_is_clutter, parts)) or not (matcher.search(relative) or _is_archive(member)):
+                    continue
+                allowance -= size
+                if allowance < 0 or size > shutil.disk_usage(self._scratch).free:
+                    raise DataError(f"{archive.name} unpacks to too much: unpack it yourself.")
+                # Numbered, so that no name inside an archive decides where anything is written.
+                self._unpacked += 1
+                target = self._scratch / str(self._unpacked)
+                with open_member() as packed, target.open("wb") as unpacked:
+                    shutil.copyfileobj(packed, unpacked)
+                entries.append(Entry(relative, str(target), f"{archive.name}/{'/'.join(parts)}"))
+        except DataError:
+            raise
+        except (*_ARCHIVE_ERRORS, RuntimeError, ValueError) as error:
+            cause = str(error).partition("\n")[0].rstrip(":")
+            raise DataError(f"{archive.name} is not a whole archive ({cause}). Fetch it again.") from error
+        return entries
+
+
+def _members(archive: Entry) -> Iterator[tuple[str, int, "partial[IO[bytes]]"]]:
+    """The name, the size and an opener of each regular file."""
+    if archive.relative.lower().endswith(".zip"):
+        with zipfile.ZipFile(archive.path) as zipped:
+            for info in zipped.infolist():
+                # Opening compares the name with its second copy: damage must not hide a recording.
+                zipped.open(info).close()
+                if not info.is_dir():
+                    yield info.filename, info.file_size, partial(zipped.open, info)
+        return
+    with tarfile.open(archive.path) as tar:
+        for member in tar:
+            if member.isfile():
+                yield member.name, member.size, partial(_open_in_tar, tar, member)
+            elif not member.isdir():
+                raise tarfile.ReadError(f"{member.name} is a link or a device")
+        # tarfile takes a cut or a damaged header for the end, and stops short of gzip's checksum.
+        tar.fileobj.seek(tar.offset)
+        blocks = iter(partial(tar.fileobj.read, 1 << 16), b"")
+        if not next(blocks, b"").startswith(bytes(tarfile.BLOCKSIZE)) or any(map(any, blocks)):
+            raise tarfile.ReadError("it has no proper end")
+
+
+def _open_in_tar(tar: tarfile.TarFile, member: tarfile.TarInfo) -> IO[bytes]:
+    opened = tar.extractfile(member)
+    assert opened is not None  # it is a regular file
+    return opened
+
+
+def _walk(source: Path) -> Iterator[Entry]:
+    if source.is_dir():
+        yield from _walk_folder(str(source), f"{source.resolve().name}/", ())
+    elif source.is_file():
+        yield Entry(source.name, str(source), str(source))
+    else:
+        raise DataError(f"data.source={source} does not exist: give the path of a file, folder or archive.")
+
+
+def _walk_folder(folder: str, prefix: str, above: tuple[Path, ...]) -> Iterator[Entry]:
+    real = Path(folder).resolve()
+    if real in above:
+        raise DataError(f"{folder} links to a folder that holds it: remove the link.")
+    with os.scandir(folder) as listing:
+        children = sorted(listing, key=lambda child: child.name)
+    for child in children:
+        if _is_clutter(child.name):
+            continue
+        if child.is_dir():
+            yield from _walk_folder(child.path, f"{prefix}{child.name}/", (*above, real))
+        elif child.is_file():
+            yield Entry(prefix + child.name, child.path, child.path)
+        elif child.is_symlink():
+            raise DataError(f"{child.path} is a broken link: repair or remove it.")
+
+
+def _is_archive(name: str) -> bool:
+    return name.lower().endswith(_ARCHIVES)
+
+
+def _is_clutter(name: str) -> bool:
+    """Hidden files, what macOS adds, and our own prepared files, for a source that holds `data.root`."""
+    return name.startswith(".") or name == "__MACOSX" or name.endswith(".fedsnn.h5")
