@@ -1,0 +1,76 @@
+"""What the two engines of FL-SNN share: the layout, the start, the scoring and the count of operations."""
+
+from abc import abstractmethod
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedsnn.data.spikes import Spikes
+from fedsnn.learning.flsnn.rule import FLSNN
+from fedsnn.learning.layout import Layout, Vector
+from fedsnn.learning.protocol import Activity, Engine, Scores
+from fedsnn.learning.rule import Task
+from fedsnn.snn.glm import GLM
+
+
+class FLSNNEngine(Engine):
+    def __init__(self, rule: FLSNN, model: GLM, task: Task) -> None:
+        self.rule, self.model, self.task, self.decoding = rule, model, task, rule.decoding
+        self.network = network = model.network(task.inputs, task.classes, task.seeds.generator("topology"))
+        basis = np.arange(model.bases, dtype=np.int16)[:, None]
+        feedback = np.where(network.has_feedback, Layout.WHOLE, Layout.ABSENT)
+        self.layout = Layout(
+            {
+                # One contiguous row for each presynaptic neuron, which is what its spike reads.
+                "synaptic": np.where(network.mask[:, None, :], basis, Layout.ABSENT),
+                "feedback": np.tile(feedback, (model.feedback_bases, 1)),
+                "bias": np.full(network.learners, Layout.WHOLE),
+            }
+        )
+
+    def initial_parameters(self, generator: np.random.Generator) -> Vector:
+        uniform = generator.uniform(-self.model.weight_scale, self.model.weight_scale, self.layout.size)
+        return self.layout.flatten(self.layout.views(uniform))
+
+    @abstractmethod
+    def run_free(
+        self, parameters: Vector, examples: Spikes, noise: NDArray[np.float32]
+    ) -> tuple[NDArray[np.float32], NDArray[np.uint8]]:
+        """The outputs' potentials and all learners' spikes, as examples × steps × neurons, unclamped.
+
+        `noise` is examples × (refractory steps + steps) × learners.
+        """
+
+    def score(self, parameters: Vector, examples: Spikes, generator: np.random.Generator) -> Scores:
+        network = self.network
+        shape = (len(examples), network.refractory_steps + examples.steps, network.learners)
+        potential, spikes = self.run_free(parameters, examples, generator.random(shape, np.float32))
+        hidden_spikes, output_spikes = spikes[..., : network.hidden], spikes[..., network.hidden :]
+        # −ln P(s | u) = softplus(u) − s·u, and sigmoid(u) = exp(u − softplus(u)): neither overflows.
+        softplus = np.maximum(potential, 0) + np.log1p(np.exp(-np.abs(potential)))
+        targeted = potential[np.arange(len(examples)), :: self.rule.target_every, examples.labels]
+        loss = (softplus.sum((1, 2), np.float64) - targeted.sum(1, np.float64)) / examples.steps
+        votes = output_spikes if self.decoding == "count" else np.exp(potential - softplus)
+        hidden_rate = np.count_nonzero(hidden_spikes) / max(hidden_spikes.size, 1)
+        return Scores(votes.sum(1, np.float64), loss, float(hidden_rate), output_spikes)
+
+    def activity(self, spike_counts: NDArray[np.int64], steps: int) -> Activity:
+        """Operations of the event-driven form, where a spike adds its row of weights once each way."""
+        network = self.network
+        weights_read = network.mask.sum(1) * len(network.bases)
+        weights_read[network.inputs :] += network.has_feedback * len(network.feedback_bases)
+        accumulates = int(spike_counts @ weights_read)
+        filters = network.learners * len(network.bases) + network.has_feedback.sum() * len(network.feedback_bases)
+        filtering = int(filters) * network.length
+        refractory_steps = -(-steps // self.task.steps) * network.refractory_steps
+        weights = int(np.count_nonzero(self.layout.roles != Layout.ABSENT))
+        inputs, hidden, outputs = np.split(spike_counts, [network.inputs, network.inputs + network.hidden])
+        return Activity(
+            input_spikes=int(inputs.sum()),
+            hidden_spikes=int(hidden.sum()),
+            output_spikes=int(outputs.sum()),
+            inference_acs=accumulates,
+            inference_macs=filtering * (steps + refractory_steps),
+            learning_acs=accumulates,
+            learning_macs=filtering * steps + 2 * weights * (steps // self.task.deltas),
+        )

@@ -1,0 +1,72 @@
+"""The settings of FL-SNN, and the choice of its engine."""
+
+import math
+from dataclasses import dataclass
+from typing import Annotated, ClassVar, Literal
+
+from fedsnn.errors import UsageError
+from fedsnn.learning.protocol import Engine
+from fedsnn.learning.rule import Rule, Task
+from fedsnn.settings import Decay, NonNegative, PositiveCount, Range, Share
+from fedsnn.snn.bases import make_bases
+from fedsnn.snn.glm import GLM
+from fedsnn.snn.model import Model
+
+FLOAT32_RESOLUTION = 2.0**-24
+LONGEST_COMPILED_TRACE = 8192  # steps; the compiled engine's cost grows with them, the torch engine's not
+
+
+@dataclass(frozen=True, kw_only=True)
+class FLSNN(Rule):
+    """Online learning with eligibility traces and one learning signal. See `conf/rule/flsnn.yaml`."""
+
+    uses_deltas: ClassVar[bool] = True
+    scores_groups: ClassVar[bool] = True
+
+    kappa: Decay = 0.2
+    alpha: NonNegative = 1.0
+    target_rate: Annotated[float, Range(above=0, below=1)] = 0.3
+    beta: Share = 0.05
+    learning_signal: bool = True
+    target_every: PositiveCount = 1
+    decoding: Literal["probability", "count"] = "probability"
+
+    def default_model(self) -> Model:
+        return GLM()
+
+    def default_lr(self, model: Model, task: Task) -> float:
+        """A step moves a potential by about lr·‖x‖² and an example makes `steps` of them: hold that fixed."""
+        glm = _as_glm(model)
+        bases = make_bases(glm.basis, glm.bases, glm.length, glm.mu)
+        mean, variance = task.density * bases.sum(1), task.density * (1 - task.density) * (bases**2).sum(1)
+        squared_norm = 1 + task.inputs * float((mean**2 + variance).sum())
+        return float(f"{8 / (squared_norm * max(task.steps, task.deltas)):.2g}")
+
+    def steps_per_update(self, task: Task) -> int:
+        return task.deltas
+
+    def client_bytes(self, engine: Engine) -> int:
+        copies = 1.2 if engine.name == "compiled" else 2
+        return int(4 * copies * engine.layout.size)
+
+    @property
+    def trace_updates(self) -> int:
+        """The local updates after which a gradient's share of the trace is below float32's resolution."""
+        return math.ceil(math.log(FLOAT32_RESOLUTION, self.kappa)) if self.kappa else 1
+
+    def build(self, model: Model, task: Task) -> Engine:
+        too_long = self.trace_updates * task.deltas > LONGEST_COMPILED_TRACE
+        obstacle = f"rule.kappa and deltas make traces last over {LONGEST_COMPILED_TRACE} steps"
+        if task.wants_compiled(obstacle if too_long else None):
+            from fedsnn.learning.flsnn.compiled_engine import CompiledEngine
+
+            return CompiledEngine(self, _as_glm(model), task)
+        from fedsnn.learning.flsnn.torch_engine import TorchEngine
+
+        return TorchEngine(self, _as_glm(model), task)
+
+
+def _as_glm(model: Model) -> GLM:
+    if not isinstance(model, GLM):
+        raise UsageError("rule=flsnn needs probabilistic neurons: use model=glm, or another rule.")
+    return model
