@@ -5,7 +5,7 @@ import hashlib
 import json
 import logging
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +16,7 @@ from filelock import FileLock
 from fedsnn.data.download import Download, fetch
 from fedsnn.data.examples import Conversion, listed, natural_order
 from fedsnn.data.health import concerns
+from fedsnn.data.recordings import Recording
 from fedsnn.data.store import FORMAT, Store
 from fedsnn.data.tree import Tree, signature
 from fedsnn.data.writer import write_store
@@ -75,6 +76,11 @@ class DataSource(Settings):
                 f"choose from {listed(sorted(present, key=natural_order))}."
             )
         return set(self.classes or present)
+
+    def kept(self, recordings: Sequence[Recording]) -> list[Recording]:
+        """The recordings of the classes that `classes` asks for."""
+        kept = self.kept_classes(recording.label for recording in recordings)
+        return [recording for recording in recordings if recording.label in kept]
 
     def default_source(self) -> Path:
         """Where the files are when the user gives no `source`."""

@@ -39,10 +39,5 @@ class NMNIST(CameraSource):
     def convert(self, tree: Tree) -> Conversion:
         binning = self.binning((34, 34))
         files = tree.find(r"(train|test)/[^/]+/[^/]+\.bin", "files like Train/<digit>/<number>.bin")
-        kept = self.kept_classes(file.parts[-2] for file in files)
-        recordings = [
-            Recording(file.parts[-3].lower(), file.parts[-2], file.path, file.name)
-            for file in files
-            if file.parts[-2] in kept
-        ]
+        recordings = self.kept([Recording(f.parts[-3].lower(), f.parts[-2], f.path, f.name) for f in files])
         return Conversion(binning.grid, encoded(recordings, lambda path: binning.cells(read_nmnist(path), 0)))

@@ -1,0 +1,8 @@
+# Fashion-MNIST: 28 × 28 pictures of clothes, coded as spikes.
+_target_: fedsnn.FashionMNIST
+source: null # a folder or an archive of the four IDX files; null takes Debian's copy, or else downloads them
+root: data # the folder for prepared files and downloads
+classes: null # the classes to keep, such as [1, 7]; null keeps all
+coding: rate # rate: brighter pixels spike more often; latency: they spike once, and earlier
+steps: 12 # the steps of an example
+max_rate: null # the spikes per step of a white pixel under rate coding; null is 0.4

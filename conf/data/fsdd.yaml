@@ -1,0 +1,8 @@
+# The Free Spoken Digit Dataset, through a filter bank into spikes. The speakers are the owners.
+_target_: fedsnn.FSDD
+source: null # a folder or an archive that you already have; null downloads it
+root: data # the folder for prepared files and downloads
+classes: null # the classes to keep, such as [1, 7]; null keeps all
+dt_ms: 16 # the length of a step
+duration_ms: 800 # the length of an example; later sound is dropped
+bands: 32 # the bands of the filter bank; each has three inputs: level, rise and fall
