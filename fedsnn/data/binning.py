@@ -34,8 +34,9 @@ class Binning:
                 f"data.crop={list(self._window)} leaves the {self.sensor[0]} × {self.sensor[1]} sensor: "
                 "give [x, y, width, height] inside it."
             )
-        shape = (self._reduced(width), *[self._reduced(height)] * (self.sensor[1] > 1), *[2] * self.polarity)
-        return Grid(-(-self._duration_us // self._dt_us), shape, self.dt_ms)
+        shape = (self._reduced(width), self._reduced(height), 2)
+        axes = 3 if self.polarity else 2 if self.sensor[1] > 1 else 1
+        return Grid(-(-self._duration_us // self._dt_us), shape[:axes], self.dt_ms)
 
     def cells(self, events: Events, start: int | None) -> Cells:
         """The spikes of a recording that starts at time `start`, or with None at its earliest event."""

@@ -1,7 +1,8 @@
 """Fetching a named data set, with checksums, retries and a progress bar."""
 
-import logging
 import sys
+import zipfile
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -10,8 +11,6 @@ from filelock import FileLock
 
 from fedsnn.errors import DataError
 
-log = logging.getLogger("fedsnn")
-
 RETRIES = 2
 TIMEOUT_SECONDS = 30
 
@@ -19,7 +18,7 @@ TIMEOUT_SECONDS = 30
 class Download(NamedTuple):
     file: str
     url: str
-    md5: str | None
+    md5: str | None  # None only for a zip archive, whose members have checksums of their own
 
 
 def fetch(downloads: Sequence[Download], folder: Path, homepage: str) -> Path:
@@ -34,16 +33,32 @@ def fetch(downloads: Sequence[Download], folder: Path, homepage: str) -> Path:
         urls={download.file: download.url for download in downloads},
         retry_if_failed=RETRIES,
     )
+    unchecked = {download.url for download in downloads if download.md5 is None}
     downloader = pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), timeout=TIMEOUT_SECONDS)
+
+    def download_whole(url: str, target: str, pooch_: pooch.Pooch) -> None:
+        """Where no checksum is published, an error page or half an archive must still not be kept."""
+        downloader(url, target, pooch_)
+        if url in unchecked and not _is_whole_zip(target):
+            raise ValueError("the hash of a member is wrong, or it is no archive")
+
     with FileLock(folder / ".lock"):
         for download in downloads:
             try:
-                fetcher.fetch(download.file, downloader=downloader)
+                fetcher.fetch(download.file, downloader=download_whole)
             except (OSError, ValueError) as error:  # requests' errors are OSErrors
-                cause = "its checksum is wrong" if "hash" in str(error) else type(error).__name__
+                cause = "what came fails its checksum" if "hash" in str(error) else type(error).__name__
                 files = ", ".join(download.file for download in downloads)
                 raise DataError(
                     f"Cannot download {download.url} ({cause}).\n"
                     f"Get {files} from {homepage}, put them in a folder and pass it as data.source=FOLDER."
                 ) from error
     return folder
+
+
+def _is_whole_zip(path: str) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.testzip() is None
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError):
+        return False

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from fedsnn.errors import DataError
 
 MICROSECONDS = {"s": 1_000_000, "ms": 1_000, "us": 1}
-_LATEST_US = 1 << 53  # 285 years: room for times since 1970, and exact as a float
+LATEST_US = 1 << 53  # 285 years: room for times since 1970, and exact as a float
 _LARGEST_COORDINATE = 1 << 22
 
 
@@ -28,11 +28,17 @@ class Events:
 
     @classmethod
     def checked(
-        cls, t: ArrayLike, x: ArrayLike, y: ArrayLike | None, p: ArrayLike | None, time_unit: str = "us"
+        cls,
+        t: ArrayLike,
+        x: ArrayLike,
+        y: ArrayLike | None,
+        p: ArrayLike | None,
+        time_unit: str = "us",
+        sensor: tuple[int, int] | None = None,
     ) -> "Events":
         """From columns of any number type. Polarity is ±1, 0/1 or boolean."""
         scale = MICROSECONDS[time_unit]
-        t = _column(t, "time", -_LATEST_US // scale, _LATEST_US // scale, whole=False)
+        t = _column(t, "time", -LATEST_US // scale, LATEST_US // scale, whole=False)
         x = _column(x, "x", 0, _LARGEST_COORDINATE)
         y = np.zeros(len(t), np.int32) if y is None else _column(y, "y", 0, _LARGEST_COORDINATE)
         p = np.zeros(len(t), np.int32) if p is None else _column(p, "polarity", -1, 1)
@@ -40,7 +46,9 @@ class Events:
             raise DataError("its times, coordinates and polarities differ in length.")
         # Widened first: 0.5 s in float16 would overflow as microseconds.
         t = np.rint(t.astype(np.float64) * scale) if t.dtype.kind == "f" else t.astype(np.int64) * scale
-        return cls(t.astype(np.int64), x.astype(np.int32), y.astype(np.int32), (p > 0).astype(np.int32))
+        return cls(
+            t.astype(np.int64), x.astype(np.int32), y.astype(np.int32), (p > 0).astype(np.int32), sensor
+        )
 
 
 def _column(values: ArrayLike, name: str, lowest: int, highest: int, whole: bool = True) -> NDArray[Any]:

@@ -4,10 +4,16 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 from fedsnn.data.examples import Cells, Example
+from fedsnn.data.splits import hold_out
 from fedsnn.errors import DataError
+from fedsnn.seeds import Seeds
+from fedsnn.settings import Range
+
+TestShare = Annotated[float, Range(above=0, below=1)]
+_TEST_SHARE = 0.2
 
 
 class Recording(NamedTuple):
@@ -17,6 +23,21 @@ class Recording(NamedTuple):
     name: str  # the file that holds it, or the argument
     owner: str | None = None
     number: int | None = None  # its position in the source's split, if not its position in the list
+    given_split: bool = (
+        True  # false where we chose the split, so that its name would mean nothing to the user
+    )
+
+
+def with_test_split(recordings: Sequence[Recording], share: float | None) -> tuple[list[Recording], str]:
+    """Move a share of each class to the test split, the same for every seed, and say so."""
+    share = share or _TEST_SHARE
+    labels = [recording.label for recording in recordings]
+    held = set(hold_out(labels, share, Seeds(("test split",)).generator())[1].tolist())
+    split = [
+        recording._replace(split="test" if number in held else "train", number=number, given_split=False)
+        for number, recording in enumerate(recordings)
+    ]
+    return split, f"Chose data.test_share={share:g}: {len(held):,} recordings are held out for testing."
 
 
 def placed(recordings: Iterable[Recording]) -> Iterator[tuple[str, Recording]]:
@@ -25,7 +46,8 @@ def placed(recordings: Iterable[Recording]) -> Iterator[tuple[str, Recording]]:
     for recording in recordings:
         number = seen[recording.split] if recording.number is None else recording.number
         seen[recording.split] += 1
-        yield f"{recording.name}: {recording.split} recording {number}", recording
+        split = f"{recording.split} " if recording.given_split else ""
+        yield f"{recording.name}: {split}recording {number}", recording
 
 
 @contextmanager

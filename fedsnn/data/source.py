@@ -1,12 +1,13 @@
 """The base of all data sets: find the source, convert it once, and vouch for the result."""
 
-import dataclasses
+import errno
 import hashlib
 import json
 import logging
+import shutil
 import tempfile
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
@@ -17,10 +18,11 @@ from fedsnn.data.download import Download, fetch
 from fedsnn.data.examples import Conversion, listed, natural_order
 from fedsnn.data.health import concerns
 from fedsnn.data.recordings import Recording
+from fedsnn.data.screening import screen
 from fedsnn.data.store import FORMAT, Store
 from fedsnn.data.tree import Tree, signature
 from fedsnn.data.writer import write_store
-from fedsnn.errors import DataError, UsageError
+from fedsnn.errors import DataError, RunError, UsageError
 from fedsnn.settings import Settings, to_plain
 
 log = logging.getLogger("fedsnn")
@@ -55,13 +57,18 @@ class DataSource(Settings):
 
     def prepare(self) -> Store:
         """The store for these settings, downloaded and converted first if there is none yet."""
-        try:
-            return self._prepare()
-        except OSError as error:
-            raise DataError(
-                f"Cannot use {error.filename or self.root}: {error.strerror or error}. "
-                "Check data.source and data.root."
-            ) from error
+        with usable_files(self._root):
+            key = self._key()
+            path = self._root / f"{self.name}-{key}{SUFFIX}"
+            if not path.exists():
+                if ready := self.ready_store():
+                    return self.open_checked(ready)
+                self._root.mkdir(parents=True, exist_ok=True)
+                with FileLock(path.with_name(f".{path.name}.lock")):
+                    if not path.exists():  # another job may have made it while this one waited
+                        self._write(path, key)
+                        return self.open_checked(path, fresh=True)
+            return self.open_checked(path)
 
     def default_examples(self, store: Store, clients: int) -> int:
         """Training examples per client: three passes over an even share, and 500 at least."""
@@ -82,61 +89,81 @@ class DataSource(Settings):
         kept = self.kept_classes(recording.label for recording in recordings)
         return [recording for recording in recordings if recording.label in kept]
 
+    def wanted_downloads(self) -> tuple[Download, ...]:
+        return self.downloads
+
     def default_source(self) -> Path:
         """Where the files are when the user gives no `source`."""
-        if not self.downloads:
+        if not (downloads := self.wanted_downloads()):
             raise UsageError(f"data={self.name} needs data.source: give the path of your data.")
-        return fetch(self.downloads, self._root / "downloads" / self.name, self.homepage)
+        return fetch(downloads, self._root / "downloads" / self.name, self.homepage)
+
+    def ready_store(self) -> Path | None:
+        """A store that can be used as it is, so that nothing needs converting."""
+        return None
+
+    def open_checked(self, path: Path, fresh: bool = False) -> Store:
+        """Read a store in full once for each version of the file. A stamp spares later jobs and workers."""
+        stamp = self._stamp(path)
+        if stamp.exists():
+            return Store(path)
+        if not fresh:
+            screen(path)
+        store = Store(path)
+        if faults := store.faults():
+            raise DataError(f"{path} is damaged: {faults[0]} Delete it and prepare it again.")
+        for choice in store.choices:
+            log.info(choice)
+        for concern in concerns(store):
+            log.warning(concern)
+        with suppress(OSError):  # under a read-only root, the check is simply repeated
+            stamp.parent.mkdir(parents=True, exist_ok=True)
+            stamp.touch()
+        return store
+
+    @property
+    def source_path(self) -> Path | None:
+        return None if self.source is None else Path(self.source).expanduser()
 
     @property
     def _root(self) -> Path:
         return Path(self.root).expanduser()
 
-    @property
-    def _source(self) -> Path | None:
-        return None if self.source is None else Path(self.source).expanduser()
+    def is_checked(self, path: Path) -> bool:
+        return self._stamp(path).exists()
 
-    def _prepare(self) -> Store:
-        key = self._key()
-        path = self._root / f"{self.name}-{key}{SUFFIX}"
-        if not path.exists():
-            self._root.mkdir(parents=True, exist_ok=True)
-            with FileLock(path.with_name(f".{path.name}.lock")):
-                if not path.exists():  # another job may have made it while this one waited
-                    self._write(path, key)
-        return self._open_checked(path)
+    def _stamp(self, path: Path) -> Path:
+        return self._root / ".checked" / signature(path)[:32]
 
     def _key(self) -> str:
-        settings = to_plain(self) | {"root": None, "source": self._source and signature(self._source)}
-        if self.classes:
-            settings["classes"] = sorted(self.classes)
+        source = self.source_path and signature(self.source_path)
+        settings = to_plain(self) | {"root": None, "source": source, "classes": sorted(self.classes or ())}
         return hashlib.sha256(json.dumps([FORMAT, self.revision, settings]).encode()).hexdigest()[:16]
 
     def _write(self, path: Path, key: str) -> None:
-        source = self._source or self.default_source()
+        source = self.source_path or self.default_source()
         log.info("Preparing %s into %s", self.source or self.name, path)
-        with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=self._root) as scratch:
-            conversion = self.convert(Tree(source, Path(scratch)))
+        for leftover in path.parent.glob(f"..{path.name}.*"):  # of a job that was killed: we hold the lock
+            shutil.rmtree(leftover, ignore_errors=True)
+        with ExitStack() as held:
+            scratch = Path(
+                held.enter_context(tempfile.TemporaryDirectory(None, f"..{path.name}.", self._root))
+            )
+            conversion = self.convert(Tree(source, scratch, held))
+            write_store(scratch / path.name, conversion, str(source))
+            if self._key() != key:
+                raise DataError(f"{source} changed while it was being converted: try again.")
+            (scratch / path.name).replace(path)
 
-            def unchanged_examples() -> Iterable:
-                yield from conversion.examples
-                if self._key() != key:
-                    raise DataError(f"{source} changed while it was being converted: try again.")
 
-            write_store(path, dataclasses.replace(conversion, examples=unchanged_examples()), str(source))
-
-    def _open_checked(self, path: Path) -> Store:
-        """Read a store in full once for each version of the file. A stamp spares later jobs and workers."""
-        stamp = self._root / ".checked" / signature(path)[:32]
-        store = Store(path)
-        if not stamp.exists():
-            if faults := store.faults():
-                raise DataError(f"{path} is damaged. {faults[0]} Delete it and prepare it again.")
-            for choice in store.choices:
-                log.info(choice)
-            for concern in concerns(store):
-                log.warning(concern)
-            with suppress(OSError):  # under a read-only root, the check is simply repeated
-                stamp.parent.mkdir(parents=True, exist_ok=True)
-                stamp.touch()
-        return store
+@contextmanager
+def usable_files(root: Path) -> Iterator[None]:
+    """Report a file or folder that cannot be read or written as the user's to fix."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise RunError(f"Cannot write in {root}: the disk is full.") from error
+        raise DataError(
+            f"Cannot use {error.filename or root}: {error.strerror or error}. Check data.source and data.root."
+        ) from error

@@ -43,6 +43,14 @@ class Spikes:
         )
         return Spikes(offsets, active, self.labels[examples], self.steps, self.inputs)
 
+    def cells(self, example: int) -> NDArray[np.int64]:
+        """One example's spikes as `step * inputs + input`."""
+        bounds = self.offsets[example * self.steps : (example + 1) * self.steps + 1]
+        return (
+            np.repeat(np.arange(self.steps) * self.inputs, np.diff(bounds))
+            + self.active[bounds[0] : bounds[-1]]
+        )
+
     def rows(self, examples: NDArray[np.int64]) -> NDArray[np.int64]:
         """The row numbers `r` of these examples' steps, end to end."""
         return (examples[:, None] * self.steps + np.arange(self.steps)).ravel()

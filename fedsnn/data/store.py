@@ -1,4 +1,4 @@
-"""Reading the store: a prepared data set, kept sparse in one HDF5 file. `docs/data-formats.md` has its layout."""
+"""Reading a prepared data set, kept sparse in one HDF5 file. `docs/data-formats.md` has the layout."""
 
 import hashlib
 import json
@@ -71,8 +71,8 @@ class Store:
             self._check_index(file, split, index)
 
     def _check_index(self, file: tables.File, split: str, index: NDArray[np.int64]) -> None:
-        limits = [len(self.classes), max(len(self._owner_names), 1), self.steps * self.inputs + 1, 1 << 32]
-        if not len(index) or ((index < 0) | (index >= limits)).any():
+        limits = [len(self.classes), len(self._owner_names), self.steps * self.inputs + 1, 1 << 32]
+        if not len(index) or ((index < [0, -1, 0, 0]) | (index >= limits)).any():
             raise ValueError(f"the {split} index is empty or out of range")
         counts, active = file.get_node(f"/{split}/counts"), file.get_node(f"/{split}/active")
         if (
@@ -96,7 +96,8 @@ class Store:
 
     def owners(self, split: str) -> NDArray[np.str_] | None:
         """Who made each example (a speaker, a writer, a device), where that is known."""
-        return self._owner_names[self._column(split, OWNER)] if len(self._owner_names) else None
+        numbers = self._column(split, OWNER)
+        return self._owner_names[numbers] if numbers.min() >= 0 else None
 
     def spike_counts(self, split: str) -> NDArray[np.int64]:
         return self._column(split, SPIKES)

@@ -9,6 +9,7 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Iterator
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -48,8 +49,10 @@ def signature(source: Path) -> str:
 class Tree:
     """A source's files. Those inside archives are unpacked into `scratch`."""
 
-    def __init__(self, source: Path, scratch: Path) -> None:
+    def __init__(self, source: Path, scratch: Path, held: ExitStack) -> None:
         self.source = source
+        self.held = held  # closes what a conversion keeps open, once the store is written
+        self.passed_over: list[str] = []  # the files that `find` saw and did not want
         self._scratch = scratch
         self._unpacked = 0
 
@@ -64,21 +67,29 @@ class Tree:
     def _search(self, entries: list[Entry], matcher: re.Pattern[str], depth: int) -> list[Entry]:
         # Archives count only where nothing is unpacked, or a kept download would double the data.
         found = [entry for entry in entries if matcher.search(entry.relative)]
-        if found or not depth:
-            return found
-        for archive in filter(lambda entry: _is_archive(entry.relative), entries):
-            found += self._search(self._unpack(archive, matcher), matcher, depth - 1)
+        unpack = depth > 0 and not found
+        for entry in entries:
+            if unpack and _is_archive(entry.relative):
+                found += self._search(self._unpack(entry, matcher), matcher, depth - 1)
+            elif not matcher.search(entry.relative):
+                self.passed_over.append(entry.name)
         return found
 
     def _unpack(self, archive: Entry, matcher: re.Pattern[str]) -> list[Entry]:
         allowance = Path(archive.path).stat().st_size * MAX_EXPANSION + (1 << 20)
-        folder = re.sub(r"\.(zip|tgz|tar(\.\w+)?)$", "", archive.relative, flags=re.IGNORECASE)
+        *above, stem = re.sub(r"\.(zip|tgz|tar(\.\w+)?)$", "", archive.relative, flags=re.I).split("/")
         entries = []
         try:
             for member, size, open_member in _members(archive):
                 parts = [part for part in re.split(r"[/\\]", member) if part not in ("", ".")]
-                relative = "/".join([folder, *parts])
-                if any(map(_is_clutter, parts)) or not (matcher.search(relative) or _is_archive(member)):
+                # Train.zip stands for the folder Train, whether or not it holds one of that name.
+                repeats = bool(parts) and parts[0].lower() == stem.lower()
+                relative = "/".join([*above, *[stem] * (not repeats), *parts])
+                name = f"{archive.name}/{'/'.join(parts)}"
+                if any(map(_is_clutter, parts)):
+                    continue
+                if not (matcher.search(relative) or _is_archive(member)):
+                    self.passed_over.append(name)
                     continue
                 allowance -= size
                 if allowance < 0 or size > shutil.disk_usage(self._scratch).free:
@@ -88,7 +99,7 @@ class Tree:
                 target = self._scratch / str(self._unpacked)
                 with open_member() as packed, target.open("wb") as unpacked:
                     shutil.copyfileobj(packed, unpacked)
-                entries.append(Entry(relative, str(target), f"{archive.name}/{'/'.join(parts)}"))
+                entries.append(Entry(relative, str(target), name))
         except DataError:
             raise
         except (*_ARCHIVE_ERRORS, RuntimeError, ValueError) as error:

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +26,8 @@ def write_store(path: Path, conversion: Conversion, origin: str) -> None:
             splits[example.split].add(example)
         _refuse_unusable(splits, origin)
         classes = sorted(set(splits["train"].labels), key=natural_order)
-        owners = _owner_names((owner for split in splits.values() for owner in split.owners), origin)
+        named = {owner for split in splits.values() for owner in split.owners if owner is not None}
+        owners = sorted(named, key=natural_order)
         indexes = {name: split.finish(classes, owners) for name, split in splits.items()}
         content = {"steps": grid.steps, "shape": list(grid.shape), "classes": classes, "owners": owners}
         digests = [split.digest.hexdigest() for split in splits.values()]
@@ -82,7 +82,7 @@ class _SplitWriter:
         """Write what is left, and the index, which is returned."""
         self._flush()
         class_number = {name: number for number, name in enumerate(classes)}
-        owner_number = {None: 0} | {name: number for number, name in enumerate(owners)}
+        owner_number = {None: -1} | {name: number for number, name in enumerate(owners)}
         columns = [class_number[name] for name in self.labels], [owner_number[name] for name in self.owners]
         index = np.column_stack([*columns, self.sizes, self._checksums]).astype("<i8")
         self.digest.update(index.tobytes())
@@ -113,10 +113,3 @@ def _refuse_unusable(splits: dict[str, _SplitWriter], origin: str) -> None:
                 f"{origin}: test recording {recording} has the unknown label {label}. "
                 f"The training labels are {listed(sorted(known, key=natural_order))}."
             )
-
-
-def _owner_names(owners: Iterable[str | None], origin: str) -> list[str]:
-    distinct = set(owners)
-    if None in distinct and len(distinct) > 1:
-        raise DataError(f"{origin}: some recordings have an owner and some have none. Give all or none.")
-    return sorted((owner for owner in distinct if owner is not None), key=natural_order)

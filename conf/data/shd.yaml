@@ -1,0 +1,8 @@
+# Spiking Heidelberg Digits: spoken digits through a model of the inner ear, on 700 channels.
+_target_: fedsnn.SHD
+source: null # a folder or an archive that you already have; null downloads it
+root: data # the folder for prepared files and downloads
+classes: null # the classes to keep, such as [1, 7]; null keeps all
+dt_ms: 10 # the length of a step
+duration_ms: 1000 # the length of an example; later events are dropped
+downsample: 1 # merges this many neighbouring channels

@@ -1,0 +1,38 @@
+"""Arrays in other people's HDF5 files, read without trusting their stated sizes."""
+
+import math
+from typing import Any
+
+import tables
+from numpy.typing import NDArray
+
+from fedsnn.data.readers.raw import refuse_large
+from fedsnn.errors import DataError
+
+MAX_COMPRESSION = 2_000  # gzip cannot pass 1,032, so a larger array is mostly not there
+
+
+def array_node(file: tables.File, where: str, shape: tuple[int | None, ...]) -> tables.Array:
+    """The array of numbers at this place, with this shape. None stands for any length."""
+    if where not in file:
+        raise DataError(f"it has no {where}.")
+    node = file.get_node(where)
+    if not isinstance(node, tables.Array) or node.dtype.kind not in "biuf" or node.dtype.shape:
+        raise DataError(f"{where} is not an array of numbers.")
+    found = tuple(map(int, node.shape))
+    if len(found) != len(shape) or any(
+        want not in (None, has) for want, has in zip(shape, found, strict=True)
+    ):
+        wanted = " × ".join("n" if length is None else str(length) for length in shape)
+        raise DataError(f"{where} is {' × '.join(map(str, found))}, and should be {wanted}.")
+    size = math.prod(max(length, 1) for length in found) * node.dtype.itemsize
+    if min(found) < 0 or size > MAX_COMPRESSION * file.get_filesize():
+        raise DataError(f"{where} claims {size:,} bytes, far more than the file can hold.")
+    node._flavor = "numpy"  # a file written from lists would give lists back
+    return node
+
+
+def read_rows(node: tables.Array, start: int = 0, stop: int | None = None) -> NDArray[Any]:
+    stop = int(node.nrows if stop is None else min(stop, node.nrows))
+    refuse_large((stop - start) * math.prod(map(int, node.shape[1:])) * node.dtype.itemsize)
+    return node.read(start, stop)

@@ -1,0 +1,53 @@
+"""MNIST-DVS: digits moving in front of a DVS128 (Serrano-Gotarredona and Linares-Barranco, 2015)."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from fedsnn.data.binning import Crop
+from fedsnn.data.camera import CameraSource
+from fedsnn.data.download import Download
+from fedsnn.data.examples import Cells, Conversion
+from fedsnn.data.readers.aedat import DVS128, read_aedat
+from fedsnn.data.recordings import Recording, encoded
+from fedsnn.data.tree import Tree
+
+_LAST_TRAINING_RECORDING = 900
+
+
+@dataclass(frozen=True, kw_only=True)
+class MNISTDVS(CameraSource):
+    """MNIST-DVS, by default in the setting of the FL-SNN paper."""
+
+    name = "mnist_dvs"
+    homepage = "http://www2.imse-cnm.csic.es/caviar/MNIST_DVS"
+
+    classes: tuple[str, ...] | None = ("1", "7")
+    crop: Crop | None = (48, 48, 26, 26)
+    scale: Literal[4, 8, 16] = 4
+
+    def wanted_downloads(self) -> tuple[Download, ...]:
+        """There is an archive for each digit, so only the chosen digits are fetched."""
+        digits = sorted(self.kept_classes("0123456789"))
+        return tuple(
+            Download(f"grabbed_data{digit}.zip", f"{self.homepage}/grabbed_data{digit}.zip", None)
+            for digit in digits
+        )
+
+    def convert(self, tree: Tree) -> Conversion:
+        binning = self.binning(DVS128)
+        digits = "".join(self.kept_classes("0123456789"))
+        files = tree.find(
+            rf"mnist_[{digits}]_scale{self.scale:02}_[0-9]+\.aedat",
+            f"files like mnist_<digit>_scale{self.scale:02}_0001.aedat for the digits of data.classes "
+            f"({', '.join(sorted(digits))})",
+        )
+        recordings = []
+        for file in files:
+            _, digit, _, number = file.parts[-1].partition(".")[0].split("_")
+            split = "train" if int(number) <= _LAST_TRAINING_RECORDING else "test"
+            recordings.append(Recording(split, digit, file.path, file.name))
+
+        def encode(path: str) -> Cells:
+            return binning.cells(read_aedat(path, upright=True), None)
+
+        return Conversion(binning.grid, encoded(self.kept(recordings), encode))
