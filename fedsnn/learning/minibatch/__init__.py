@@ -1,0 +1,1 @@
+"""What e-prop and BPTT share: a local update is one optimiser step on a batch of whole examples."""

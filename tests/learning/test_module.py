@@ -1,0 +1,127 @@
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from fedsnn import BPTT, Layout, TorchModule, UsageError
+from fedsnn.learning.bptt.operations import counting_operations
+from tests.learning.minibatch_cases import accuracy, patterns, start
+
+SPIKES = patterns()
+
+
+class Noisy(nn.Module):
+    """Has dropout, batch statistics, a frozen weight, an unused one and a buffer that it does not save."""
+
+    def __init__(self, task, dropout=0.1):
+        super().__init__()
+        self.frozen = nn.Parameter(torch.ones(1, task.inputs), requires_grad=False)
+        self.unused = nn.Parameter(torch.ones(2))
+        self.register_buffer("calls", torch.zeros(()), persistent=False)
+        self.layers = nn.Sequential(
+            nn.Linear(task.inputs, 32, bias=False),
+            nn.BatchNorm1d(32),
+            nn.Dropout(dropout),
+            nn.Linear(32, task.classes),
+        )
+
+    def forward(self, inputs):
+        self.calls += 1
+        return self.layers(inputs.mean(1) * self.frozen) * self.calls
+
+
+def not_a_module(task):
+    return "text"
+
+
+def without_weights(task):
+    return nn.Flatten()
+
+
+def lazy(task):
+    return nn.LazyLinear(task.classes)
+
+
+def logits_for_each_step(task):
+    return nn.Linear(task.inputs, task.classes)
+
+
+def model(name, **options):
+    return TorchModule(factory=f"tests.learning.test_module.{name}", options=options)
+
+
+def test_training_matches_a_plain_torch_loop_buffers_included():
+    engine, learner = start(BPTT(batch=len(SPIKES)), model("Noisy", dropout=0), SPIKES)
+    module = Noisy(engine.task, dropout=0)
+    module.load_state_dict(engine.layout.views(torch.tensor(learner.peek())))
+    adam = torch.optim.Adam(module.parameters(), lr=0.01)
+    inputs = torch.tensor(SPIKES.dense()).float()
+    for _ in range(3):
+        adam.zero_grad()
+        module.calls.zero_()
+        nn.functional.cross_entropy(module(inputs), torch.tensor(SPIKES.labels)).backward()
+        adam.step()
+    learner.advance(np.full(3, 0.01))
+    for name, found in engine.layout.views(learner.parameters()).items():
+        np.testing.assert_allclose(found, module.state_dict()[name], atol=1e-5, err_msg=name)
+    module.calls.zero_()
+    evidence = engine.score(learner.peek(), SPIKES, np.random.default_rng(0)).evidence
+    np.testing.assert_allclose(evidence, module.eval()(inputs).detach(), atol=1e-4)
+
+
+def test_each_tensor_gets_its_role():
+    layout = start(BPTT(), model("Noisy"), SPIKES)[0].layout
+    roles = {name: view.flat[0] for name, view in layout.views(layout.roles).items()}
+    assert roles["layers.0.weight"] == 0
+    assert roles["layers.1.weight"] == roles["layers.3.bias"] == Layout.WHOLE
+    assert roles["frozen"] == roles["layers.1.running_var"] == Layout.BUFFER
+    assert "calls" not in roles
+
+
+def test_the_global_random_stream_is_neither_used_nor_moved():
+    results = []
+    for seed in (1, 2):
+        before = torch.manual_seed(seed).get_state()
+        _, learner = start(BPTT(), model("Noisy"), SPIKES)
+        learner.advance(np.full(2, 0.01))
+        assert torch.equal(torch.get_rng_state(), before)
+        results.append(learner.parameters())
+    np.testing.assert_array_equal(*results)
+
+
+def test_the_convolutional_snntorch_network_learns():
+    train, test = (patterns(60, steps=6, inputs=8 * 10 * 2, seed=seed) for seed in (0, 1))
+    network = TorchModule(factory="experiments.rules.conv_net.ConvNet")
+    engine, learner = start(BPTT(), network, train, shape=(8, 10, 2))
+    learner.advance(np.full(40, 0.01))
+    assert accuracy(engine, learner.peek(), test) > 0.9
+
+
+def test_operations_match_a_count_by_hand():
+    module = nn.Sequential(nn.Conv1d(2, 4, 3, padding=1, groups=2), nn.Flatten(), nn.Linear(16, 5))
+    spikes = torch.tensor([[[1.0, 0, 0, 0], [0, 1, 0, 0]]])  # at the edge one reaches 2 places, elsewhere 3
+    with counting_operations(module, "cpu") as counts:
+        module(spikes)
+    module(spikes)
+    assert counts.tolist() == [(2 + 3) * 2, 16 * 5, 16 * 5]
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("missing", {}, "cannot be imported"),
+        ("Noisy", {"width": 3}, "model.options"),
+        ("not_a_module", {}, "must return a torch.nn.Module"),
+        ("without_weights", {}, "no weight matrix"),
+        ("lazy", {}, "lazy layers"),
+        ("logits_for_each_step", {}, "must return logits"),
+    ],
+)
+def test_a_faulty_factory_is_refused_before_training(name, options, message):
+    with pytest.raises(UsageError, match=message):
+        start(BPTT(), model(name, **options), SPIKES)
+
+
+def test_a_factory_must_be_named():
+    with pytest.raises(UsageError, match=r"model\.factory"):
+        TorchModule()
