@@ -1,6 +1,6 @@
 # Backpropagation through time with surrogate gradients: the baseline. See docs/eprop.md.
 defaults:
-  - override /model: lif
+  - override /model@_global_.model: lif
   - _self_
 
 _target_: fedsnn.BPTT

@@ -1,6 +1,6 @@
 # e-prop: online and local, with a learning signal for each neuron. See docs/eprop.md.
 defaults:
-  - override /model: lif
+  - override /model@_global_.model: lif
   - _self_
 
 _target_: fedsnn.EProp
