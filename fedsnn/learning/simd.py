@@ -24,7 +24,9 @@ def popcount(_: Any, word: Any) -> Any:
 
 @intrinsic
 def lowest_bit(_: Any, word: Any) -> Any:
-    return types.int64(types.uint64), lambda context, builder, _, args: builder.cttz(args[0], cgutils.true_bit)
+    return types.int64(types.uint64), lambda context, builder, _, args: builder.cttz(
+        args[0], cgutils.true_bit
+    )
 
 
 def _block_sum(width: int) -> Any:
@@ -35,7 +37,9 @@ def _block_sum(width: int) -> Any:
     floats, integers = ir.VectorType(ir.FloatType(), width), ir.VectorType(ir.IntType(32), width)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        out, matrix, terms = (context.make_array(signature.args[n])(context, builder, args[n]) for n in range(3))
+        out, matrix, terms = (
+            context.make_array(signature.args[n])(context, builder, args[n]) for n in range(3)
+        )
         at, skip = args[3:]
 
         def block(start: Any) -> Any:
@@ -100,3 +104,30 @@ subkernel: Compiler = njit(error_model="numpy", _nrt=False, no_cpython_wrapper=T
 # add_rows(out, matrix, rows): out += matrix[rows].sum(0), for int32 rows
 # mix_rows(out, matrix, weights): out += weights @ matrix[: len(weights)], for float32 weights
 add_rows = mix_rows = subkernel(_sum_rows)
+
+
+@subkernel
+def add_span(vector: Any, start: int, values: Any, at: int, length: int, factor: float) -> None:
+    ours, theirs = vector[start : start + length], values[at : at + length]
+    for index in range(length):
+        ours[index] += factor * theirs[index]
+
+
+@subkernel
+def take_span(vector: Any, start: int, values: Any, at: int, length: int) -> None:
+    ours, theirs = vector[start : start + length], values[at : at + length]
+    for index in range(length):
+        theirs[index] = ours[index]
+        ours[index] = 0
+
+
+@subkernel
+def take_difference_span(weights: Any, reference: Any, start: int, values: Any, at: int, length: int) -> None:
+    ours, base, theirs = (
+        weights[start : start + length],
+        reference[start : start + length],
+        values[at : at + length],
+    )
+    for index in range(length):
+        theirs[index] = ours[index] - base[index]
+        ours[index] = base[index]

@@ -42,7 +42,9 @@ class CompiledEngine(FLSNNEngine):
         """Views of the synaptic rows, and of the feedback weights followed by the biases."""
         network = self.network
         synaptic = network.neurons * len(network.bases) * network.learners
-        return parameters[:synaptic].reshape(network.neurons, -1), parameters[synaptic:].reshape(-1, network.learners)
+        return parameters[:synaptic].reshape(network.neurons, -1), parameters[synaptic:].reshape(
+            -1, network.learners
+        )
 
     def new_timeline(self) -> kernels.Timeline:
         network, own_shape = self.network, self.wiring.own_signs.shape
@@ -64,7 +66,9 @@ class CompiledEngine(FLSNNEngine):
     def run_free(
         self, parameters: Vector, examples: Spikes, noise: NDArray[np.float32]
     ) -> tuple[NDArray[np.float32], NDArray[np.uint8]]:
-        return kernels.run_free(self.wiring, *self.split(parameters), examples.offsets, examples.active, noise)
+        return kernels.run_free(
+            self.wiring, *self.split(parameters), examples.offsets, examples.active, noise
+        )
 
     def learner(self, parameters: Vector, shard: Spikes, seeds: Seeds) -> "CompiledLearner":
         return CompiledLearner(self, parameters, Stream(shard, self.network, self.rule.target_every, seeds))

@@ -60,7 +60,9 @@ class FLSNNEngine(Engine):
         weights_read = network.mask.sum(1) * len(network.bases)
         weights_read[network.inputs :] += network.has_feedback * len(network.feedback_bases)
         accumulates = int(spike_counts @ weights_read)
-        filters = network.learners * len(network.bases) + network.has_feedback.sum() * len(network.feedback_bases)
+        filters = network.learners * len(network.bases) + network.has_feedback.sum() * len(
+            network.feedback_bases
+        )
         filtering = int(filters) * network.length
         refractory_steps = -(-steps // self.task.steps) * network.refractory_steps
         weights = int(np.count_nonzero(self.layout.roles != Layout.ABSENT))

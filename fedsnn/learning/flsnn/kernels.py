@@ -135,7 +135,9 @@ def stored_potential(
 
 
 @subkernel
-def add_pending(wiring: Wiring, ring: Ring, line: Timeline, now: int, products: Array, potential: Array) -> None:
+def add_pending(
+    wiring: Wiring, ring: Ring, line: Timeline, now: int, products: Array, potential: Array
+) -> None:
     """u[i] += Σ_t pending[t,i] · ⟨x(t), x(now)⟩."""
     length = len(ring.sums)
     for group in range(len(wiring.group_sources)):
@@ -171,7 +173,9 @@ def observe(
 
 
 @subkernel
-def rebuild(wiring: Wiring, rule: Constants, ring: Ring, line: Timeline, synaptic: Array, spiking: Array) -> None:
+def rebuild(
+    wiring: Wiring, rule: Constants, ring: Ring, line: Timeline, synaptic: Array, spiking: Array
+) -> None:
     for slot in range(line.counters[USED] - len(ring.sums), line.counters[USED]):
         count = 0
         for word in range(len(line.spikes)):
@@ -184,7 +188,9 @@ def rebuild(wiring: Wiring, rule: Constants, ring: Ring, line: Timeline, synapti
 
 
 @subkernel
-def append(wiring: Wiring, rule: Constants, ring: Ring, line: Timeline, synaptic: Array, spiking: Array) -> None:
+def append(
+    wiring: Wiring, rule: Constants, ring: Ring, line: Timeline, synaptic: Array, spiking: Array
+) -> None:
     slot = line.counters[USED]
     line.counters[USED] += 1
     for neuron in spiking:
@@ -387,7 +393,9 @@ def run_free(
             time = max(step - rest, 0)  # refractory steps write where the first real step overwrites
             potential = potentials[example, time]
             stored_potential(wiring, ring, step % length, own_weights, own_traces, potential)
-            count = copy_inputs(spiking, offsets, active, example * (steps - rest) + time) if step >= rest else 0
+            count = (
+                copy_inputs(spiking, offsets, active, example * (steps - rest) + time) if step >= rest else 0
+            )
             for neuron in range(learners if step >= rest else wiring.hidden):
                 spike = noise[example, step, neuron] < sigmoid(potential[neuron])
                 spikes[example, time, neuron] = spike

@@ -39,7 +39,9 @@ class Stream:
         position, time = np.divmod(span, self._rest + self.shard.steps)
         time -= self._rest
         examples = self._order.examples(first, int(position[-1]) - first + 1)[position - first]
-        target = np.where((time >= 0) & (time % self._target_every == 0), self.shard.labels[examples], NO_TARGET)
+        target = np.where(
+            (time >= 0) & (time % self._target_every == 0), self.shard.labels[examples], NO_TARGET
+        )
         noise = self._generator.random((len(span), self._hidden), np.float32)
         return Steps(time, examples * self.shard.steps + np.maximum(time, 0), target, noise)
 

@@ -101,7 +101,9 @@ class TorchEngine(FLSNNEngine):
             gradients["feedback"] += error * y[:, 0]
             gradients["bias"] += error[:, 0]
             likelihood = log_probability(spikes, potential)
-            divergence = likelihood[..., :hidden] - log_probability(spikes[..., :hidden], self.target_potential)
+            divergence = likelihood[..., :hidden] - log_probability(
+                spikes[..., :hidden], self.target_potential
+            )
             window_signal += likelihood[..., hidden:].sum((1, 2)) - rule.alpha * divergence.sum((1, 2))
             if self.task.group_scores:
                 state.basis_scores.add_((error.abs() @ self.mask.T @ x[:, 0])[:, 0])
@@ -115,10 +117,14 @@ class TorchEngine(FLSNNEngine):
 
     def update(self, state: Tensors, gradient: Tensor, window_signal: Tensor, lr: float) -> None:
         rule = self.rule
-        state.trace.copy_(hardshrink(state.trace.lerp(gradient * self.exists, 1 - rule.kappa), SMALLEST_TRACE))
+        state.trace.copy_(
+            hardshrink(state.trace.lerp(gradient * self.exists, 1 - rule.kappa), SMALLEST_TRACE)
+        )
         state.signal.lerp_(window_signal, 1 - rule.kappa)
         gain = torch.ones(len(gradient), 1, self.network.learners, device=gradient.device)
-        gain[..., : self.network.hidden] = ((state.signal - state.baseline) * rule.learning_signal)[:, None, None]
+        gain[..., : self.network.hidden] = ((state.signal - state.baseline) * rule.learning_signal)[
+            :, None, None
+        ]
         # The last axis of every parameter tensor is the learning neuron.
         by_neuron = (len(gradient), -1, self.network.learners)
         state.weights.view(by_neuron).addcmul_(state.trace.view(by_neuron), lr * gain)
@@ -185,7 +191,12 @@ class TorchLearner(Learner):
         """The times, dense inputs, dense targets and noise of this many windows."""
         steps = self.stream.take(updates * self.engine.task.deltas)
         inputs = self.stream.shard.dense_rows(steps.row) * (steps.time >= 0)[:, None]
-        return steps.time, inputs, steps.target[:, None] == np.arange(self.engine.network.outputs), steps.noise
+        return (
+            steps.time,
+            inputs,
+            steps.target[:, None] == np.arange(self.engine.network.outputs),
+            steps.noise,
+        )
 
     def advance(self, learning_rates: Rates) -> None:
         self.engine.advance_together([self], learning_rates)

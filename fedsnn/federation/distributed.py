@@ -1,0 +1,174 @@
+"""The transport over `torch.distributed`: one frame each way, and a heartbeat beside it.
+
+Frames may take any time, since an evaluation or a first compile can be slow. Only the heartbeat, which a
+thread answers however busy its rank is, has to meet the timeout.
+"""
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Mapping
+from datetime import timedelta
+from typing import Any, NoReturn
+
+import numpy as np
+import torch
+
+from fedsnn.errors import RunError
+from fedsnn.federation.bitpack import Bytes
+from fedsnn.federation.frames import LENGTHS, Frame, frame_length, pack_frame, unpack_frame
+from fedsnn.federation.transport import Transport
+
+FRAME, HEARTBEAT, NEVER_SENT = 0, 1, 2  # tags
+FIRST_PIECE_BYTES = 1 << 23  # gloo takes a shorter message than its buffer, so most frames need only one
+FOREVER = timedelta(days=365)
+HEARTBEAT_SECONDS = 0.5
+ALIVE = -1  # any other heartbeat is the status to exit with
+
+
+class Link:
+    """Frames to and from one peer. With `bulk` (NCCL), gloo carries only their lengths."""
+
+    def __init__(self, group: Any, peer: int, bulk: Any = None, device: str = "cpu") -> None:
+        self._group, self._peer, self._bulk = group, peer, bulk or group
+        self._device = device if bulk else "cpu"
+        self._first = torch.empty(LENGTHS.size if bulk else FIRST_PIECE_BYTES, dtype=torch.uint8)
+        self._first_bytes = self._first.numpy()
+        self._arrival: Any = None
+
+    def expect(self) -> None:
+        """Get ready for the next frame, so that the peer need not wait to send it."""
+        self._arrival = self._group.recv([self._first], self._peer, FRAME)
+
+    def send(self, frame: Frame) -> Callable[[], None]:
+        """Start sending. The result waits until that is done."""
+        data, cut = pack_frame(frame), len(self._first_bytes)
+        works = [self._group.send([torch.from_numpy(data[:cut])], self._peer, FRAME)]
+        if len(data) > cut:
+            works.append(self._bulk.send([torch.from_numpy(data[cut:]).to(self._device)], self._peer, FRAME))
+
+        def finish() -> None:
+            for work in works:
+                work.wait(FOREVER)
+
+        return finish
+
+    def receive(self) -> Frame:
+        self._arrival.wait(FOREVER)
+        length = frame_length(self._first_bytes)
+        pieces: list[Bytes] = [self._first_bytes[:length]]
+        if length > len(self._first_bytes):
+            rest = torch.empty(length - len(self._first_bytes), dtype=torch.uint8, device=self._device)
+            self._bulk.recv([rest], self._peer, FRAME).wait(FOREVER)
+            pieces.append(rest.cpu().numpy())
+        return unpack_frame(np.concatenate(pieces))
+
+
+class Distributed(Transport):
+    """Rank 0's end. Host h is rank h + 1. `cause_of_death` says what is known of a rank whose link closed."""
+
+    def __init__(
+        self, group: Any, links: list[Link], timeout: float, cause_of_death: Callable[[int], str]
+    ) -> None:
+        self.hosts, self.timeout = len(links), timeout
+        self.is_idle = True  # false once an exchange has been cut short, which leaves the links unusable
+        self._group, self._links, self._cause_of_death = group, links, cause_of_death
+        self._failure: str | None = None
+        self._closing, self._exit_status = threading.Event(), 0
+        self._watchdog = threading.Thread(target=self._watch, daemon=True)
+        self._watchdog.start()
+
+    def exchange(self, requests: Mapping[int, Frame]) -> dict[int, Frame]:
+        self.check()
+        self.is_idle, sending, replies = False, {}, {}
+        try:
+            for host, request in requests.items():
+                sending[host] = self._links[host].send(request)
+            for host in requests:
+                self._links[host].expect()
+            for host in requests:
+                sending[host]()
+            for host in requests:
+                replies[host] = self._links[host].receive()
+        except RuntimeError as error:
+            self._watchdog.join(5)  # it knows which rank failed first
+            self._failure = self._failure or f"The link to worker rank {host + 1} failed: {error}"
+            raise RunError(self._failure) from error
+        self.is_idle = True
+        return replies
+
+    def check(self) -> None:
+        if self._failure:
+            raise RunError(self._failure)
+
+    @property
+    def is_usable(self) -> bool:
+        return self.is_idle and not self._failure
+
+    def close(self, exit_status: int = 0) -> None:
+        """Tell the workers to exit."""
+        self._exit_status = exit_status
+        self._closing.set()
+        self._watchdog.join(5)
+
+    def join(self) -> None:
+        """Wait for the heartbeat's thread, once the workers are gone."""
+        self._watchdog.join(5)
+
+    def _watch(self) -> None:
+        while not self._failure:
+            closing = self._closing.wait(HEARTBEAT_SECONDS)
+            for rank in range(1, self.hosts + 1):
+                self._beat(rank, self._exit_status if closing else ALIVE)
+            if closing:
+                return
+        # A wait that times out closes all of gloo's links, which frees whoever is waiting on them.
+        for rank in range(1, self.hosts + 1):
+            with contextlib.suppress(RuntimeError):
+                self._group.recv([torch.zeros(1)], rank, NEVER_SENT).wait(timedelta(milliseconds=1))
+
+    def _beat(self, rank: int, value: int) -> None:
+        if self._failure:
+            return
+        began, limit = time.monotonic(), timedelta(seconds=self.timeout)
+        try:
+            beat = torch.from_numpy(np.array([value]))
+            self._group.send([beat], rank, HEARTBEAT).wait(limit)
+            if value == ALIVE:
+                self._group.recv([beat], rank, HEARTBEAT).wait(limit)
+        except RuntimeError:
+            if time.monotonic() - began >= 0.95 * self.timeout:
+                self._failure = f"Worker rank {rank} is frozen: it was silent for timeout={self.timeout:g} s."
+            elif value == ALIVE:
+                self._failure = f"Worker rank {rank} died: {self._cause_of_death(rank)}."
+
+
+def serve(
+    group: Any,
+    link: Link,
+    handle: Callable[[Frame], Frame],
+    patience: Callable[[], timedelta],
+    leave: Callable[[int | None], NoReturn],
+) -> NoReturn:
+    """A worker's end. `leave` gets the exit status that rank 0 asks for, or None if rank 0 is lost."""
+
+    def answer_heartbeats() -> None:
+        beat = torch.from_numpy(np.array([ALIVE]))
+        with contextlib.suppress(RuntimeError):
+            while True:
+                group.recv([beat], 0, HEARTBEAT).wait(patience())
+                if beat.numpy()[0] != ALIVE:
+                    leave(int(beat))
+                group.send([beat], 0, HEARTBEAT).wait(patience())
+        leave(None)
+
+    heartbeat = threading.Thread(target=answer_heartbeats, daemon=True)
+    heartbeat.start()
+    with contextlib.suppress(RuntimeError):
+        link.expect()
+        while True:
+            finish = link.send(handle(link.receive()))
+            link.expect()
+            finish()
+    heartbeat.join(5)
+    leave(None)

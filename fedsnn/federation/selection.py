@@ -1,0 +1,129 @@
+"""Which entries of the parameter vector a message carries."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fedsnn.federation import passes
+from fedsnn.learning.layout import Layout, Vector
+
+CACHED_SELECTIONS = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """Whole groups or single synaptic weights, followed by the entries that are always sent."""
+
+    groups: tuple[int, ...] | None
+    entries: NDArray[np.int64] | None
+    runs: NDArray[np.int64]
+    synaptic: int  # values, which is what a budget counts
+    size: int  # all values
+
+    def positions(self) -> NDArray[np.int64]:
+        starts, lengths = self.runs.T
+        return np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(self.size)
+
+    def add(self, values: Vector, vector: Vector, factor: float = 1.0) -> None:
+        """vector[selection] += factor · values."""
+        passes.add_values(vector, self.runs, values, factor)
+
+    def take(self, vector: Vector) -> Vector:
+        """Move the selected values out of the vector, leaving zeros."""
+        values = np.empty(self.size, np.float32)
+        passes.take_values(vector, self.runs, values)
+        return values
+
+    def take_difference(self, weights: Vector, reference: Vector) -> Vector:
+        """Move the selected differences out of `weights`, which then equal `reference` there."""
+        values = np.empty(self.size, np.float32)
+        passes.take_difference(weights, reference, self.runs, values)
+        return values
+
+
+class Selector:
+    """Makes selections for one layout."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        always = (layout.roles == Layout.WHOLE) | (layout.roles == Layout.BUFFER)
+        self.always_sent, self._always_runs = int(always.sum()), _runs(always)
+        self._by_groups: dict[tuple[int, ...], Selection] = {}
+
+    @cached_property
+    def synaptic_positions(self) -> NDArray[np.int64]:
+        return np.flatnonzero(self.layout.roles >= 0)
+
+    @cached_property
+    def everything(self) -> Selection:
+        return self.groups(range(self.layout.groups))
+
+    def groups(self, groups: Iterable[int]) -> Selection:
+        chosen = tuple(sorted(set(map(int, groups))))
+        if chosen not in self._by_groups:
+            if chosen and not 0 <= chosen[0] <= chosen[-1] < self.layout.groups:
+                raise ValueError(f"the groups are 0 to {self.layout.groups - 1}, not {chosen}")
+            if len(self._by_groups) == CACHED_SELECTIONS:
+                del self._by_groups[next(iter(self._by_groups))]
+            wanted = np.zeros(self.layout.groups - Layout.ABSENT, bool)  # negative roles index its end
+            wanted[list(chosen)] = True
+            runs = _runs(wanted[self.layout.roles])
+            self._by_groups[chosen] = self._selection(chosen, None, runs, len(chosen) * self.layout.synapses)
+        return self._by_groups[chosen]
+
+    def entries(self, positions: ArrayLike) -> Selection:
+        chosen, roles = np.sort(np.asarray(positions, np.int64)), self.layout.roles
+        inside = not len(chosen) or 0 <= chosen[0] <= chosen[-1] < len(roles)
+        if not inside or (roles[chosen] < 0).any() or (chosen[1:] == chosen[:-1]).any():
+            raise ValueError("entries must be distinct positions of synaptic weights that exist")
+        return self._selection(None, chosen, np.stack([chosen, np.ones_like(chosen)], 1), len(chosen))
+
+    def largest(self, difference: Vector, count: int) -> Selection:
+        """The synaptic entries of the largest magnitude. Ties go to the lower index."""
+        bits = difference.view(np.int32)
+        candidates = passes.top_candidates(bits, self.layout.roles, count)
+        keys = (passes.MAGNITUDE - (bits[candidates] & passes.MAGNITUDE)).astype(np.int64) << 32 | candidates
+        return self.entries(np.partition(keys, count - 1)[:count] & 0xFFFFFFFF)
+
+    def cover(self, change: Vector) -> Selection:
+        """The cheaper way to carry all that is not zero: as groups, or as entries with their indices."""
+        changed = np.flatnonzero((change != 0) & (self.layout.roles >= 0))
+        groups = np.flatnonzero(np.bincount(self.layout.roles[changed]))
+        is_sparse = len(changed) < 0.9 * len(groups) * self.layout.synapses
+        return self.entries(changed) if is_sparse else self.groups(groups)
+
+    def squared_norms(self, weights: Vector, reference: Vector) -> NDArray[np.floating]:
+        """Of each group's difference."""
+        rows, column_groups = self._table
+        squares = passes.column_squares(weights, reference, rows, len(column_groups))
+        return np.bincount(column_groups, squares, self.layout.groups + 1)[:-1]
+
+    @cached_property
+    def _table(self) -> tuple[int, NDArray[np.int64]]:
+        """The vector as rows whose columns each belong to one group, or to a spare last one.
+
+        Summing down columns is what vectorises. Absent entries differ by zero, so they may count anywhere.
+        """
+        roles, shape = self.layout.roles, next(iter(self.layout.shapes.values()))
+        first, rest = np.split(roles, [int(np.prod(shape))])
+        table = first.reshape(shape[0], -1)
+        columns = table.max(0)
+        if (rest >= 0).any() or not ((table == columns) | (table == Layout.ABSENT)).all():
+            table, columns = roles[None], roles
+        return len(table), np.where(columns >= 0, columns, self.layout.groups).astype(np.int64)
+
+    def _selection(
+        self, groups: tuple[int, ...] | None, entries: NDArray[np.int64] | None, runs: np.ndarray, count: int
+    ) -> Selection:
+        return Selection(
+            groups, entries, np.concatenate([runs, self._always_runs]), count, count + self.always_sent
+        )
+
+
+def _runs(chosen: NDArray[np.bool_]) -> NDArray[np.int64]:
+    runs = np.flatnonzero(np.diff(chosen, prepend=False, append=False)).reshape(-1, 2)
+    runs[:, 1] -= runs[:, 0]
+    return runs

@@ -1,0 +1,124 @@
+"""What a client sends within its budget."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Annotated, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedsnn.errors import UsageError
+from fedsnn.federation.context import Context
+from fedsnn.federation.selection import Selection, Selector
+from fedsnn.learning.layout import Layout, Vector
+from fedsnn.settings import Range, Settings
+
+
+@dataclass(frozen=True)
+class Offer:
+    """What one client has to choose from in one round. Do not change the arrays."""
+
+    weights: Vector
+    reference: Vector  # the global weights
+    max_entries: int  # the budget, in synaptic values
+    select: Selector
+    group_scores: Callable[[], NDArray[np.floating]]
+    context: Context
+
+    @property
+    def difference(self) -> Vector:
+        """All that the server has not yet been told, the residual of earlier rounds included."""
+        return self.weights - self.reference
+
+    @property
+    def max_groups(self) -> int:
+        return self.max_entries // self.select.layout.synapses
+
+    def best_groups(self, scores: NDArray[np.floating]) -> Selection:
+        """As many groups as fit. Ties go to the lower index, and NaN goes first, for the guard to see."""
+        keys = [-math.inf if math.isnan(score) else -score for score in scores.tolist()]
+        return self.select.groups(sorted(range(len(keys)), key=keys.__getitem__)[: self.max_groups])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Uplink(Settings, ABC):
+    """Chooses entries to send. What it leaves stays in the client's weights, as its residual."""
+
+    section: ClassVar[str] = "uplink"
+    sends_groups: ClassVar[bool] = False
+    sends_weights: ClassVar[bool] = False  # and not differences; such a client keeps no residual
+    needs_group_scores: ClassVar[bool] = False
+
+    bits: Annotated[int, Range(at_least=1, at_most=16)] | None = None
+    keep_rounding_error: bool | None = (
+        None  # None: from 2 bits, since at 1 bit that error grows without bound
+    )
+
+    def check(self) -> None:
+        if self.keep_rounding_error is not None and (self.bits is None or self.sends_weights):
+            raise UsageError("uplink.keep_rounding_error needs uplink.bits, and an uplink with a residual.")
+
+    @property
+    def keeps_rounding_error(self) -> bool:
+        return (self.bits or 0) > 1 if self.keep_rounding_error is None else self.keep_rounding_error
+
+    @abstractmethod
+    def choose(self, offer: Offer) -> Selection: ...
+
+    def least_budget(self, layout: Layout) -> Fraction:
+        """In values per synapse per round."""
+        return Fraction(1, 1 if self.sends_groups else layout.synapses)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BasisUplink(Uplink):
+    """The differences of the bases that differ most."""
+
+    sends_groups: ClassVar[bool] = True
+
+    def choose(self, offer: Offer) -> Selection:
+        return offer.best_groups(offer.select.squared_norms(offer.weights, offer.reference))
+
+
+@dataclass(frozen=True, kw_only=True)
+class PaperUplink(Uplink):
+    """The weights of the bases with the largest gradients since the last round, as in the FL-SNN paper."""
+
+    sends_groups: ClassVar[bool] = True
+    sends_weights: ClassVar[bool] = True
+    needs_group_scores: ClassVar[bool] = True
+
+    def choose(self, offer: Offer) -> Selection:
+        return offer.best_groups(offer.group_scores())
+
+
+@dataclass(frozen=True, kw_only=True)
+class TopKUplink(Uplink):
+    """The largest single differences."""
+
+    def choose(self, offer: Offer) -> Selection:
+        return offer.select.largest(offer.difference, offer.max_entries)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RandomUplink(Uplink):
+    """Differences drawn at random: the control for `topk`, at the same bytes."""
+
+    def choose(self, offer: Offer) -> Selection:
+        positions = offer.select.synaptic_positions
+        return offer.select.entries(
+            offer.context.generator().choice(positions, offer.max_entries, replace=False)
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Downlink(Settings):
+    """A budget for the server's replies. What does not fit is sent in later rounds."""
+
+    section: ClassVar[str] = "downlink"
+
+    rate: Annotated[Fraction, Range(above=0)] | None = None
+    bits: Annotated[int, Range(at_least=2, at_most=16)] | None = None
