@@ -1,3 +1,4 @@
+from .cli.compose import compose as compose
 from .data import FSDD as FSDD
 from .data import HDF5 as HDF5
 from .data import MNISTDVS as MNISTDVS
@@ -18,8 +19,32 @@ from .data import from_arrays as from_arrays
 from .data import from_events as from_events
 from .data import from_tonic as from_tonic
 from .errors import DataError as DataError
+from .errors import Interrupted as Interrupted
 from .errors import RunError as RunError
 from .errors import UsageError as UsageError
+from .federation.channels import Channel as Channel
+from .federation.channels import Erasure as Erasure
+from .federation.channels import OverTheAir as OverTheAir
+from .federation.context import Context as Context
+from .federation.participation import Attendance as Attendance
+from .federation.participation import Participation as Participation
+from .federation.selection import Selection as Selection
+from .federation.strategies import FedAdam as FedAdam
+from .federation.strategies import FedAvg as FedAvg
+from .federation.strategies import FedAvgM as FedAvgM
+from .federation.strategies import FedProx as FedProx
+from .federation.strategies import Median as Median
+from .federation.strategies import RobustStrategy as RobustStrategy
+from .federation.strategies import Separate as Separate
+from .federation.strategies import Strategy as Strategy
+from .federation.strategies import TrimmedMean as TrimmedMean
+from .federation.uplinks import BasisUplink as BasisUplink
+from .federation.uplinks import Downlink as Downlink
+from .federation.uplinks import Offer as Offer
+from .federation.uplinks import PaperUplink as PaperUplink
+from .federation.uplinks import RandomUplink as RandomUplink
+from .federation.uplinks import TopKUplink as TopKUplink
+from .federation.uplinks import Uplink as Uplink
 from .learning.bptt import BPTT as BPTT
 from .learning.eprop import EProp as EProp
 from .learning.flsnn import FLSNN as FLSNN
@@ -37,5 +62,19 @@ from .snn.lif import ALIF as ALIF
 from .snn.lif import LIF as LIF
 from .snn.model import Model as Model
 from .snn.module import TorchModule as TorchModule
+from .training.config import Config as Config
+from .training.costs import Energy as Energy
+from .training.guard import Guard as Guard
+from .training.monitors import Monitor as Monitor
+from .training.monitors import Monitoring as Monitoring
+from .training.monitors import Progress as Progress
+from .training.run import RunResult as RunResult
+from .training.run import resume as resume
+from .training.run import train as train
+from .training.saved_model import SavedModel as SavedModel
+from .training.saved_model import Score as Score
+from .training.saved_model import evaluate as evaluate
+from .training.saved_model import load_model as load_model
+from .training.workers import Workers as Workers
 
 __version__: str

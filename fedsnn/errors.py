@@ -11,3 +11,11 @@ class DataError(UsageError):
 
 class RunError(RuntimeError):
     """A failure while running, such as a diverged client, a dead rank or a full disk."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """A run stopped by a signal, after it wrote a checkpoint."""
+
+    def __init__(self, message: str, signal: int) -> None:
+        super().__init__(message)
+        self.signal = signal

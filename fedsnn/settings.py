@@ -119,6 +119,21 @@ def target_name(kind: type) -> str:
     return f"fedsnn.{kind.__name__}" if ours else f"{kind.__module__}.{kind.__qualname__}"
 
 
+def flatten(nested: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for key, value in nested.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+    return flat
+
+
+def differences(ours: dict[str, Any], theirs: dict[str, Any]) -> list[str]:
+    return [
+        f"{key} is {theirs.get(key)}, not {ours.get(key)}"
+        for key in ours | theirs
+        if ours.get(key) != theirs.get(key)
+    ]
+
+
 class _Mismatch(Exception):
     pass
 

@@ -1,9 +1,9 @@
 """Networks of probabilistic neurons that follow a generalised linear model.
 
-    x[j,k](t) = Σ_d a[k,d] · s[j](t−1−d)                    synaptic traces
-    y[i,k](t) = Σ_d c[k,d] · s[i](t−1−d)                    a neuron's own history
-    u[i](t)   = Σ_jk W[j,k,i]·x[j,k](t) + Σ_k V[k,i]·y[i,k](t) + b[i]
-    s[i](t)   ~ Bernoulli(sigmoid(u[i](t)))
+x[j,k](t) = Σ_d a[k,d] · s[j](t−1−d)                    synaptic traces
+y[i,k](t) = Σ_d c[k,d] · s[i](t−1−d)                    a neuron's own history
+u[i](t)   = Σ_jk W[j,k,i]·x[j,k](t) + Σ_k V[k,i]·y[i,k](t) + b[i]
+s[i](t)   ~ Bernoulli(sigmoid(u[i](t)))
 """
 
 from dataclasses import dataclass
@@ -72,6 +72,10 @@ class GLM(Model):
             raise UsageError("model.topology=matrix needs model.matrix: a .npy file or a list of rows.")
         if (self.layers or 0) > self.hidden:
             raise UsageError(f"model.layers={self.layers} needs model.hidden={self.layers} or more.")
+
+    def size_estimate(self, inputs: int, classes: int) -> int:
+        learners = self.hidden + classes
+        return (inputs + learners) * self.bases * learners
 
     def network(self, inputs: int, outputs: int, generator: np.random.Generator) -> GLMNetwork:
         mask = self._mask(inputs, outputs, generator)

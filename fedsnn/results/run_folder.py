@@ -1,0 +1,133 @@
+"""The files of one run. `docs/results.md` describes each."""
+
+import csv
+import io
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock, Timeout
+
+from fedsnn.errors import DataError, UsageError
+from fedsnn.files import PARTIAL_SUFFIX, atomic_path, full_disk_reported, write_json, write_text
+
+FORMAT = 1
+METRICS = (
+    *("trial", "step", "round", "accuracy", "loss", "uplink_bytes", "downlink_bytes", "synops"),
+    *(
+        "validation_accuracy",
+        "validation_loss",
+        "lr",
+        "hidden_rate",
+        "output_rate",
+        "signal",
+        "weight_norm",
+        "drift",
+    ),
+)
+Row = dict[str, Any]
+
+
+class RunFolder:
+    def __init__(self, path: Path | str) -> None:
+        self.path = Path(path).expanduser()
+        self.config_path, self.summary_path = self.path / "config.json", self.path / "summary.json"
+        self.metrics_path = self.path / "metrics.csv"
+
+    def trial(self, trial: int) -> Path:
+        return self.path / f"trial_{trial}"
+
+    @property
+    def holds_run(self) -> bool:
+        return self.config_path.exists() or self.summary_path.exists()
+
+    def require_unused(self) -> None:
+        if self.holds_run:
+            raise UsageError(
+                f"{self.path} already holds a run. Choose another hydra.run.dir, or use `resume`."
+            )
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Be the folder's only writer. The lock goes with the process, however that ends."""
+        lock = FileLock(self.path / ".lock", timeout=0)
+        try:
+            with full_disk_reported(self.path):
+                self.path.mkdir(parents=True, exist_ok=True)
+                lock.acquire()
+        except Timeout:
+            raise UsageError(
+                f"Another run is writing to {self.path}. Choose another hydra.run.dir."
+            ) from None
+        except OSError as error:
+            raise UsageError(
+                f"Cannot write to {self.path} ({error.strerror}). Choose another hydra.run.dir."
+            ) from error
+        try:
+            for pattern in (".*", "trial_*/.*"):
+                for leftover in self.path.glob(pattern + PARTIAL_SUFFIX):
+                    leftover.unlink()
+            yield
+        finally:
+            lock.release()
+
+    def write_config(self, config: dict[str, Any]) -> None:
+        write_json(self.config_path, {"format": FORMAT, "config": config})
+
+    def read_config(self) -> dict[str, Any]:
+        return self._read_json(self.config_path, "config")["config"]
+
+    def write_summary(self, summary: dict[str, Any]) -> None:
+        write_json(self.summary_path, {"format": FORMAT, **summary})
+
+    def read_summary(self) -> dict[str, Any]:
+        return self._read_json(self.summary_path, "trials")
+
+    def _read_json(self, path: Path, required: str) -> dict[str, Any]:
+        if not path.is_file():
+            raise UsageError(f"{self.path} is not the folder of a run: it has no {path.name}.")
+        try:
+            content = json.loads(path.read_text(encoding="utf-8-sig"))
+            newer, _ = content["format"] > FORMAT, content[required]
+        except (ValueError, KeyError, TypeError) as error:
+            raise DataError(f"{path} is damaged: {error}.") from error
+        if newer:
+            raise DataError(f"{path} has format {content['format']}: upgrade fedsnn to open it.")
+        return content
+
+    def restart_metrics(self, trial: int, rows: Sequence[Row]) -> None:
+        """Keep the rows of earlier trials, and put these in place of all later ones."""
+        text = self.metrics_path.read_text() if self.metrics_path.exists() else ""
+        whole_lines = text[: text.rfind("\n") + 1].splitlines()
+        earlier = [row for row in csv.DictReader(whole_lines) if int(row["trial"]) < trial]
+        write_text(self.metrics_path, ",".join(METRICS) + "\n" + _csv([*earlier, *rows]))
+
+    def append_metrics(self, row: Row) -> None:
+        with full_disk_reported(self.metrics_path), self.metrics_path.open("a", newline="") as file:
+            file.write(_csv([row]))
+
+    def write_client_losses(self, trial: int, trials: int, steps: Sequence[int], losses: np.ndarray) -> None:
+        """Fill in one trial of each client's file. What a trial has not evaluated is NaN."""
+        for client, own_losses in enumerate(losses.T, 1):
+            path = self.path / f"test_loss_w{client}.npy"
+            earlier = np.load(path)[:trial] if trial and path.exists() else np.empty((0, 0, 2))
+            table = np.full((trials, max(earlier.shape[1], len(steps)), 2), np.nan)
+            table[: len(earlier), : earlier.shape[1]] = earlier
+            table[trial, : len(steps)] = np.column_stack([steps, own_losses])
+            save_array(path, table)
+
+
+def save_array(path: Path, array: np.ndarray) -> None:
+    content = io.BytesIO()  # np.save hides why a write to a file failed
+    np.save(content, array, allow_pickle=False)
+    with atomic_path(path) as partial:
+        partial.write_bytes(content.getvalue())
+
+
+def _csv(rows: Sequence[Row]) -> str:
+    text = io.StringIO()
+    csv.DictWriter(text, METRICS, lineterminator="\n").writerows(rows)
+    return text.getvalue()

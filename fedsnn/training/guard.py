@@ -1,0 +1,73 @@
+"""The numerical guard: it finds NaN, infinity and huge values, and says where they are."""
+
+from dataclasses import dataclass
+from typing import Annotated, ClassVar, Literal, NamedTuple
+
+import numpy as np
+
+from fedsnn.errors import RunError, UsageError
+from fedsnn.learning.layout import Layout, Vector
+from fedsnn.learning.protocol import State
+from fedsnn.settings import Range, Settings
+
+UPDATES_PER_INSPECTION = 64  # of a client's whole state; messages are inspected in every round
+
+
+class Diverged(RunError):
+    """Resuming would only lead here again."""
+
+
+class Fault(NamedTuple):
+    client: int
+    step: int
+    tensor: str
+    problem: str
+
+    def __str__(self) -> str:
+        return f"client {self.client + 1}, step {self.step}: {self.tensor} {self.problem}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Guard(Settings):
+    section: ClassVar[str] = "guard"
+
+    enabled: bool = True
+    on_fault: Literal["stop", "warn", "drop"] = "stop"
+    limit: Annotated[float, Range(above=0, at_most=3e38)] = 1e12
+    panic: bool = False
+
+    def check(self) -> None:
+        if not self.enabled and (self.on_fault, self.limit, self.panic) != ("stop", Guard.limit, False):
+            raise UsageError("guard.on_fault, guard.limit and guard.panic need guard.enabled=true.")
+        if self.panic and self.on_fault != "stop":
+            raise UsageError("guard.panic saves the state and stops, so it needs guard.on_fault=stop.")
+
+    @property
+    def stops(self) -> bool:
+        return self.enabled and self.on_fault == "stop"
+
+    def problem(self, array: np.ndarray) -> str | None:
+        """What is wrong with an array. Only floats can be: random state and counts are integers."""
+        from fedsnn.federation.passes import largest_magnitude
+
+        if not self.enabled or array.dtype.kind != "f" or not array.size:
+            return None
+        if array.dtype == np.float32:
+            largest = float(np.int32(largest_magnitude(array.ravel().view(np.int32))).view(np.float32))
+        else:
+            largest = float(np.abs(array).max())
+        if largest <= self.limit:
+            return None
+        if np.isfinite(largest):
+            return f"reached {largest:.3g}, above guard.limit={self.limit:g}"
+        return "holds NaN" if np.isnan(largest) else "holds infinity"
+
+    def inspect(self, state: State, client: int, step: int) -> Fault | None:
+        for name, array in state.items():
+            if problem := self.problem(array):
+                return Fault(client, step, f"`{name}`", problem)
+        return None
+
+    def locate(self, weights: Vector, layout: Layout) -> str:
+        """The name of the first bad tensor in a flat vector."""
+        return next((name for name, view in layout.views(weights).items() if self.problem(view)), "weights")

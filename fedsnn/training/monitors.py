@@ -1,0 +1,124 @@
+"""Observers of a trial on rank 0, which may also steer it."""
+
+import math
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
+
+import numpy as np
+
+from fedsnn.errors import UsageError
+from fedsnn.learning.layout import Vector
+from fedsnn.learning.protocol import State
+from fedsnn.results.run_folder import Row
+from fedsnn.settings import NonNegative, PositiveCount, Range, Settings
+
+
+@dataclass
+class Progress:
+    """A trial as monitors see it. They may set `lr_factor` and `stopping`, and keep arrays in `state`."""
+
+    trial: int
+    steps: int  # planned, for each client
+    folder: Path  # the trial's own
+    weights: Vector  # the global model, live
+    step: int = 0
+    rows: list[Row] = field(default_factory=list)  # of metrics.csv, so far
+    lr_factor: float = 1.0
+    stopping: bool = False  # ends the trial at this round, or at the next if none falls here
+    state: State = field(default_factory=State)  # saved in checkpoints
+
+
+@dataclass(frozen=True, kw_only=True)
+class Monitor(Settings):
+    section: ClassVar[str] = "monitor.custom"
+
+    def on_start(self, progress: Progress) -> None:
+        """A trial begins, or resumes."""
+
+    def on_round(self, progress: Progress) -> None:
+        """The global model has just changed."""
+
+    def on_steps(self, progress: Progress) -> None:
+        """Time has moved on. How often this is called depends on the machine's speed."""
+
+    def on_evaluation(self, progress: Progress) -> None:
+        """`progress.rows[-1]` is new."""
+
+    def on_end(self, progress: Progress) -> None:
+        """The trial ends, finished or not."""
+
+
+def evaluations_since_best(rows: list[Row], min_delta: float) -> int:
+    """How many evaluations have passed since the validation accuracy last rose by more than `min_delta`."""
+    best, since = -math.inf, 0
+    for row in rows:
+        improved = row["validation_accuracy"] > best + min_delta
+        best, since = (row["validation_accuracy"], 0) if improved else (best, since + 1)
+    return since
+
+
+class KeepBest(Monitor):
+    def on_evaluation(self, progress: Progress) -> None:
+        if evaluations_since_best(progress.rows, 0) == 0:
+            progress.state |= {
+                "best_weights": progress.weights.copy(),
+                "best_row": np.array(len(progress.rows) - 1),
+            }
+
+
+class TensorBoard(Monitor):
+    _writer: Any
+
+    def on_start(self, progress: Progress) -> None:
+        from torch.utils.tensorboard import SummaryWriter
+
+        # After a resume, the curves are drawn again from the checkpoint on.
+        purge_step = progress.step + 1 if progress.rows else 0
+        self._writer = SummaryWriter(str(progress.folder / "tensorboard"), purge_step=purge_step)
+
+    def on_evaluation(self, progress: Progress) -> None:
+        for name, value in progress.rows[-1].items():
+            if value is not None and name not in ("trial", "step"):
+                self._writer.add_scalar(name, value, progress.step)
+        self._writer.flush()
+
+    def on_end(self, progress: Progress) -> None:
+        self._writer.close()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Monitoring(Monitor):
+    """The `monitor` keys. Early stopping and the plateau rule go by the validation accuracy alone."""
+
+    section: ClassVar[str] = "monitor"
+
+    patience: PositiveCount | None = None
+    plateau: PositiveCount | None = None
+    plateau_factor: Annotated[float, Range(above=0, below=1)] = 0.5
+    min_delta: NonNegative = 0.0
+    tensorboard: bool = False
+    custom: tuple[Monitor, ...] = ()
+
+    def check(self) -> None:
+        if self.plateau_factor != Monitoring.plateau_factor and not self.plateau:
+            raise UsageError("monitor.plateau_factor has no effect without monitor.plateau.")
+        if self.min_delta and not self.needs_validation:
+            raise UsageError("monitor.min_delta has no effect without monitor.patience or monitor.plateau.")
+
+    @property
+    def needs_validation(self) -> bool:
+        return bool(self.patience or self.plateau)
+
+    def monitors(self, *, keep_best: bool) -> list[Monitor]:
+        if self.tensorboard and not find_spec("tensorboard"):
+            raise UsageError('monitor.tensorboard needs its extra: pip install ".[tensorboard]".')
+        return [self, *[KeepBest()] * keep_best, *[TensorBoard()] * self.tensorboard, *self.custom]
+
+    def on_evaluation(self, progress: Progress) -> None:
+        since = evaluations_since_best(progress.rows, self.min_delta) if self.needs_validation else 0
+        if self.plateau and since and since % self.plateau == 0:
+            progress.lr_factor *= self.plateau_factor
+        if self.patience and since >= self.patience:
+            progress.stopping = True

@@ -1,0 +1,78 @@
+"""This process's libraries, threads, devices and signals."""
+
+import platform
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from importlib import metadata
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+
+import fedsnn
+from fedsnn.errors import UsageError
+from fedsnn.training.config import Config
+
+LIBRARIES = ("torch", "numpy", "numba", "tables", "hydra-core")
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+@cache
+def versions() -> dict[str, str]:
+    libraries = {name: metadata.version(name) for name in LIBRARIES}
+    return {"fedsnn": fedsnn.__version__, "python": platform.python_version(), **libraries}
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Sums that are split over threads round differently, so every client computes on exactly one."""
+    with ExitStack() as stack:
+        if torch := sys.modules.get("torch"):
+            stack.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(1)
+        stack.enter_context(threadpool_limits(1))
+        yield
+
+
+def rank_device(config: Config, local_rank: int, local_ranks: int) -> str:
+    """The torch device of one of this machine's ranks."""
+    if config.device == "cpu":
+        return "cpu"
+    import torch
+
+    gpus = torch.cuda.device_count()
+    if not gpus:
+        raise UsageError(
+            "device=cuda needs a GPU and a CUDA build of torch, and there is none. Use device=cpu."
+        )
+    if config.backend == "nccl" and local_ranks > gpus:
+        raise UsageError(
+            f"backend=nccl needs a GPU for each of this machine's {local_ranks} ranks, rank 0 included, "
+            f"and it has {gpus}. Lower workers, or use backend=gloo, where ranks share GPUs."
+        )
+    return f"cuda:{local_rank % gpus}"
+
+
+class StopRequest:
+    """Turns Ctrl-C and SIGTERM into a flag, so that work can stop where it is safe. A second Ctrl-C is at once."""
+
+    def __init__(self) -> None:
+        self.signal = 0
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            if threading.current_thread() is threading.main_thread():
+                for number in STOP_SIGNALS:
+                    stack.callback(
+                        signal.signal, number, signal.signal(number, self._handle) or signal.SIG_DFL
+                    )
+            yield
+
+    def _handle(self, number: int, _: Any) -> None:
+        if self.signal == number == signal.SIGINT:
+            raise KeyboardInterrupt
+        self.signal = number

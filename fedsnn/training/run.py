@@ -1,0 +1,215 @@
+"""A run: its trials, one after another, and the summary of them."""
+
+import contextlib
+import logging
+import os
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from fedsnn.errors import Interrupted, RunError, UsageError
+from fedsnn.learning.layout import Vector
+from fedsnn.results.run_folder import RunFolder, save_array
+from fedsnn.settings import from_plain, target_name, to_plain
+from fedsnn.training import memory
+from fedsnn.training.checkpoints import Checkpoints
+from fedsnn.training.cluster import Cluster
+from fedsnn.training.config import PLACEMENT_KEYS, Config
+from fedsnn.training.display import closing_summary
+from fedsnn.training.guard import Diverged
+from fedsnn.training.host import identity
+from fedsnn.training.plan import Plan, Setup
+from fedsnn.training.platform import StopRequest, one_thread, versions
+from fedsnn.training.saved_model import load_model
+from fedsnn.training.trial import Trial
+from fedsnn.training.warm_up import warm_up
+from fedsnn.training.workers import Workers
+
+log = logging.getLogger("fedsnn")
+
+
+@dataclass(frozen=True)
+class RunResult:
+    """A finished run. `summary` is the content of its `summary.json`."""
+
+    folder: Path
+    summary: dict[str, Any]
+
+    @property
+    def accuracy(self) -> float:
+        """The mean over the trials, from 0 to 1."""
+        return self.summary["accuracy"]
+
+    @property
+    def trials(self) -> list[dict[str, Any]]:
+        return self.summary["trials"]
+
+    def __repr__(self) -> str:
+        return f"{closing_summary(self.summary)}\nResults are in {self.folder}"
+
+
+def train(
+    config: Config, folder: str | os.PathLike[str] | None = None, *, workers: Workers | None = None
+) -> RunResult:
+    """Carry out a run, and write its results into `folder`, which must not hold another run.
+
+    The default folder is a new one under `outputs/`. Pass the same `workers` to several runs to start
+    their processes only once.
+    """
+    run_folder = RunFolder(Path(folder or datetime.now().strftime("outputs/%Y-%m-%d/%H-%M-%S-%f")))
+    run_folder.require_unused()
+    with contextlib.nullcontext(workers) if workers else Workers() as pool:
+        run = Run(config, run_folder, pool)
+        with run_folder.claimed():
+            run_folder.require_unused()
+            run_folder.write_config(to_plain(run.plan.config))
+            return run.carry_out([])
+
+
+def resume(
+    folder: str | os.PathLike[str],
+    changes: Mapping[str, Any] | None = None,
+    *,
+    workers: Workers | None = None,
+) -> RunResult:
+    """Carry a run on from its last good checkpoint, to the result that it would have had undisturbed.
+
+    `changes` may set `workers`, `backend`, `timeout`, `checkpoint_seconds`, `data.source` and `data.root`.
+    """
+    run_folder = RunFolder(Path(folder))
+    plain = run_folder.read_config()
+    for key, value in (changes or {}).items():
+        if key not in PLACEMENT_KEYS:
+            raise UsageError(
+                f"{key} would change the result. A resumed run can set only {', '.join(PLACEMENT_KEYS)}."
+            )
+        (plain["data"] if key.startswith("data.") else plain)[key.removeprefix("data.")] = value
+    if run_folder.summary_path.exists() and (summary := run_folder.read_summary())["status"] == "finished":
+        log.info(f"{run_folder.path} has already finished.")
+        return RunResult(run_folder.path, summary)
+    with run_folder.claimed(), contextlib.nullcontext(workers) if workers else Workers() as pool:
+        summary = run_folder.read_summary() if run_folder.summary_path.exists() else {"trials": []}
+        run = Run(from_plain(plain, Config), run_folder, pool, resumed=True)
+        if summary.get("data_fingerprint") not in (None, run.plan.store.fingerprint):
+            source = run.plan.config.data.source or run.plan.store.path
+            raise UsageError(
+                f"The data in {source} has changed since the run began. Point data.source at the original."
+            )
+        return run.carry_out(summary["trials"])
+
+
+class Run:
+    """Making one finds every mistake that can be found before a worker starts or a file is written."""
+
+    def __init__(self, config: Config, folder: RunFolder, workers: Workers, *, resumed: bool = False) -> None:
+        self.requested, self.folder, self.workers = config, folder, workers
+        self.plan = plan = Plan(config.with_absolute_paths(), workers.device(config))
+        memory.require_memory(memory.estimate(plan, None, *workers.local_load(config)))
+        self.first = Setup(plan, 0)
+        memory.require_memory(memory.estimate(plan, self.first, *workers.local_load(config)))
+        config.monitor.monitors(keep_best=False)
+        if not resumed:
+            self._initial_weights(self.first)
+
+    def _initial_weights(self, setup: Setup) -> Vector:
+        source = self.plan.config.init_from
+        if source is None:
+            return setup.engine.initial_parameters(setup.seeds.generator("weights"))
+        trials = len(RunFolder(source).read_summary()["trials"]) if Path(source).is_dir() else 1
+        model = load_model(source, setup.trial % max(trials, 1))
+        if not model.config.federates:
+            raise UsageError(f"init_from={source} was trained with strategy=none, and has no global model.")
+        if tuple(model.data["classes"]) != self.plan.store.classes:
+            log.warning(f"init_from was trained on other classes: {', '.join(model.data['classes'])}.")
+        return model.weights(setup.layout)[0]
+
+    def carry_out(self, trials: list[dict[str, Any]]) -> RunResult:
+        """Do the trials that are not yet among these."""
+        self._announce()
+        self._write_summary("interrupted", trials)  # which is what a killed run leaves behind
+        stop, hint = (
+            StopRequest(),
+            f"Carry on with: python -m fedsnn resume {shlex.quote(str(self.folder.path))}",
+        )
+        try:
+            with stop.listening(), one_thread():
+                self._run_trials(trials, stop)
+            save_array(
+                self.folder.path / "test_accuracies.npy", np.array([trial["accuracy"] for trial in trials])
+            )
+            self._write_summary("finished", trials)
+        except Interrupted as error:
+            raise Interrupted(f"{error}\n{hint}", error.signal) from None
+        except Exception as error:
+            with contextlib.suppress(RunError):  # the disk may be full
+                self._write_summary("failed", trials, str(error))
+            if isinstance(error, RunError) and not isinstance(error, Diverged):
+                raise RunError(f"{error}\n{hint}") from error
+            raise
+        result = RunResult(self.folder.path, self.folder.read_summary())
+        log.info(repr(result))
+        return result
+
+    def _run_trials(self, trials: list[dict[str, Any]], stop: StopRequest) -> None:
+        config = self.plan.config
+        # Compiling here, while the workers start, fills the cache that they then read.
+        transport = self.workers.connect(config, meanwhile=partial(warm_up, self.first))
+        cluster = Cluster(transport, config.clients, stop)
+        opening = {"config": to_plain(config), **self.workers.greeting}
+        cluster.open(opening, identity(self.plan, self.requested))
+        for index in range(len(trials), config.num_ite):
+            setup = Setup(self.plan, index) if index else self.first
+            trials.append(Trial(setup, cluster, self.folder, stop).run(partial(self._initial_weights, setup)))
+            self._write_summary("interrupted", trials)
+            Checkpoints(self.folder.trial(index), setup).remove()
+        cluster.close()
+
+    def _announce(self) -> None:
+        plan, config, setup = self.plan, self.plan.config, self.first
+        workers = self.workers.count(config)
+        place = f"on {workers} {config.backend} worker ranks" if workers else "in this process"
+        rounds = (
+            f"a round every {plan.tau * plan.steps_per_update:,} steps" if config.federates else "no rounds"
+        )
+        log.info(f"Data: {plan.store.describe()}")
+        log.info(
+            f"{type(config.rule).__name__} on the {setup.engine.name} engine, {config.clients:,} clients {place}"
+        )
+        log.info(f"examples={config.examples} rule.lr={plan.lr:g}: {plan.steps:,} steps a client, {rounds}")
+        if config.workers not in (None, workers):
+            log.info(f"workers={config.workers} is more than there are clients, so {workers} are used.")
+        for notice in setup.notices:
+            log.info(notice)
+
+    def _write_summary(self, status: str, trials: list[dict[str, Any]], error: str | None = None) -> None:
+        config, terms, finished = self.plan.config, self.first.terms, status == "finished"
+        uplink = _choice(terms.uplink, "Uplink") if terms.uplink_entries else "dense"
+        summary = {
+            "status": status,
+            "error": error,
+            "name": config.name,
+            "accuracy": fmean(trial["accuracy"] for trial in trials) if finished else None,
+            "split": config.split,
+            "engine": self.first.engine.name,
+            "rule": _choice(config.rule),
+            "uplink": uplink if config.federates else None,
+            "decoding": self.first.engine.decoding,
+            "classes": self.plan.store.classes,
+            "data_fingerprint": self.plan.store.fingerprint,
+            "versions": versions(),
+            "trials": trials,
+        }
+        self.folder.write_summary(summary)
+
+
+def _choice(component: object, suffix: str = "") -> str:
+    """Our own components by their names in `conf/`, and others' by their import paths."""
+    name = target_name(type(component))
+    return name.removeprefix("fedsnn.").removesuffix(suffix).lower() if name.startswith("fedsnn.") else name
