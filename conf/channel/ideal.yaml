@@ -1,0 +1,2 @@
+# Every message arrives as it was sent.
+_target_: fedsnn.Channel

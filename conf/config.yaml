@@ -1,0 +1,82 @@
+defaults:
+  - _self_
+  - data: digits
+  - partition: label
+  - model: glm
+  - rule: flsnn
+  - uplink: basis
+  - strategy: fedavg
+  - channel: ideal
+  - participation: full
+  # Settings tuned on the validation split of the chosen data, for the chosen rule and model.
+  - optional tuned: ${data}_${rule}
+  - optional tuned@_global_.model: ${data}_${rule}_${model}
+  - experiment: null
+  - override hydra/job_logging: none
+
+rate: null # values sent per synapse per local update, as 0.125 or 1/8; null sends everything
+tau: 4 # local updates between rounds; inf leaves only the last round
+budget: null # in place of tau: values per synapse per round, so that tau = budget / rate
+deltas: 5 # steps per local update of rule=flsnn
+num_ite: 1 # independent trials, each with fresh state and its own seed
+seed: 0 # fixes every random choice
+clients: 2 # federated devices
+examples: null # training examples per client, which cycles through its shard; null goes by the data
+init_from: null # a finished run or a model file to start from, in place of random weights
+name: null # a label for reports
+
+split: test # the split whose accuracy is reported; validation never touches the test set
+validation: null # the share of the training data to hold out; null is 0.2 where one is needed, else 0
+test_interval: null # steps between evaluations; null makes about ten, and 0 evaluates only at the end
+test_examples: null # a cap on the examples scored, drawn evenly from the classes
+client_losses: null # also score each client's own model; null does so for up to 8 clients
+
+workers: null # ranks beside rank 0; null is 2, at most clients; 0 runs everything in one process
+engine: auto # compiled or torch; auto takes the compiled one where it applies
+device: cpu # or cuda
+backend: gloo # or nccl, with a GPU for each rank
+timeout: 300 # seconds that a rank may stay silent before the run fails
+checkpoint_seconds: 60 # time between checkpoints
+
+downlink:
+  rate: null # a budget for the server's replies, in the units of rate; the rest follows in later rounds
+  bits: null # 2 to 16 bits for each value; null is float32
+
+guard:
+  enabled: true # look for NaN, infinity and huge values
+  on_fault: stop # or warn (ignore bad messages), or drop (go on without that client)
+  limit: 1e12 # the largest magnitude that is not a fault
+  panic: false # check every local update, and save the state of the first bad one
+
+monitor:
+  patience: null # stop after this many evaluations without a better validation accuracy
+  plateau: null # lower the learning rate after this many such evaluations
+  plateau_factor: 0.5 # and by this factor
+  min_delta: 0.0 # the rise in validation accuracy that counts as better
+  tensorboard: false # log each evaluation for TensorBoard; needs that extra
+  custom: [] # your own monitors, as [{_target_: module.Class}]
+
+energy: # constants of the energy estimate; docs/federation.md gives their sources
+  ac_pj: 0.9 # an accumulate
+  mac_pj: 4.6 # a multiply-accumulate
+  transmit_nj_per_bit: 50 # the radio, sending
+  receive_nj_per_bit: 50 # the radio, receiving
+
+hydra:
+  output_subdir: null # a run saves its own config, and never over another's
+  run:
+    dir: outputs/${now:%Y-%m-%d}/${now:%H-%M-%S-%f}
+  sweep:
+    dir: multirun/${now:%Y-%m-%d}/${now:%H-%M-%S-%f}
+  help:
+    template: |
+      Usage: python -m fedsnn train [key=value ...] [-m]
+
+      -m sweeps over lists such as tau=4,8,16. --cfg job prints the config and stops.
+
+      Choose with group=name:
+
+      $APP_CONFIG_GROUPS
+      Set with key=value:
+
+      $CONFIG

@@ -1,0 +1,9 @@
+# Every client does all of its work. These keys combine, and the other files here each set one.
+_target_: fedsnn.Participation
+fraction: 1 # the share of the clients that is drawn for each round
+dropout: 0.0 # the chance, each round, that a client goes away
+rejoin: 0.5 # the chance, each round, that it returns
+stragglers: 0.0 # the chance, each round, that a client is slow
+straggler_work: 0.5 # the share of the local updates that it then makes
+faulty: 0 # how many clients send noise in place of their difference
+noise: 1.0 # the standard deviation of that noise

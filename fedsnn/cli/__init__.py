@@ -1,0 +1,45 @@
+"""The command line: one module for each command, loaded only when it is called."""
+
+import difflib
+import importlib
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import fedsnn
+from fedsnn.cli.console import exit_status, show_log
+from fedsnn.errors import UsageError
+
+COMMANDS = {
+    "train": ("[overrides]", "One run, or a sweep with -m"),
+    "resume": ("RUN", "Carry an interrupted run or sweep on"),
+    "evaluate": ("RUN [overrides]", "Score a saved model on its own test set or on another"),
+    "prepare": ("data=… [overrides]", "Download or convert a data set into HDF5"),
+    "check": ("FILE", "Describe an HDF5 data set and list its faults"),
+    "report": ("RUN_OR_SWEEP", "Write the figures and report.html into that folder"),
+    "export": ("RUN FILE.nir", "Write a LIF network in the Neuromorphic Intermediate Representation"),
+    "doctor": ("", "Test this machine and print versions"),
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if command in ("-h", "--help"):
+        print("Federated learning in spiking neural networks.\n\nUsage: python -m fedsnn COMMAND\n")
+        for name, (usage, purpose) in COMMANDS.items():
+            print(f"  {f'{name} {usage}':<28}{purpose}")
+        print("\nFor example: python -m fedsnn train rate=0.5 tau=4\n`train --help` lists every key.")
+        return 0
+    if command == "--version":
+        print(f"fedsnn {fedsnn.__version__}")
+        return 0
+    show_log()
+    sys.path.append(str(Path.cwd()))  # for `_target_`, as under `python -m`
+    return exit_status(lambda: _run(command, rest))
+
+
+def _run(command: str, arguments: list[str]) -> int:
+    if command not in COMMANDS:
+        close = difflib.get_close_matches(command, COMMANDS, n=1) or COMMANDS
+        raise UsageError(f"There is no command {command!r}. Use {' or '.join(close)}.")
+    return importlib.import_module(f"fedsnn.cli.{command}").main(arguments) or 0

@@ -1,0 +1,19 @@
+"""Describe an HDF5 data set and list its faults. The exit status is 1 if it has any."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from fedsnn.cli.console import Parser
+
+
+def main(arguments: Sequence[str]) -> int:
+    parser = Parser("check", __doc__)
+    parser.add_argument(
+        "file", type=Path, metavar="FILE", help="a prepared data set, or a file of the FL-SNN authors"
+    )
+    path = parser.parse_args(arguments).file
+    from fedsnn.data.check import check_file
+
+    report = check_file(path.expanduser())
+    print(report.text())
+    return int(bool(report.faults))

@@ -1,0 +1,29 @@
+"""Test this machine's arithmetic, both engines, HDF5, gloo and CUDA, and print versions for a bug report."""
+
+import platform
+from collections.abc import Sequence
+
+from fedsnn.cli.console import Parser
+
+
+def main(arguments: Sequence[str]) -> int:
+    Parser("doctor", __doc__).parse_args(arguments)
+    from fedsnn.training.diagnosis import Skipped, diagnose
+    from fedsnn.training.platform import versions
+
+    print(
+        platform.platform(), ", ".join(f"{name} {version}" for name, version in versions().items()), sep="\n"
+    )
+    failures = 0
+    for name, error in diagnose():
+        failed = error is not None and not isinstance(error, Skipped)
+        failures += failed
+        outcome = (
+            "ok"
+            if error is None
+            else f"FAILED: {type(error).__name__}: {error}"
+            if failed
+            else f"skipped: {error}"
+        )
+        print(f"{name:<16}{outcome}", flush=True)
+    return int(failures > 0)

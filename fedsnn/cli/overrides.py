@@ -1,0 +1,59 @@
+"""Users' `key=value` arguments, made fit for Hydra's grammar."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override, Quote, QuotedString
+from hydra.errors import HydraException
+
+from fedsnn.errors import UsageError
+
+FOLDER_KEYS = ("hydra.run.dir", "hydra.sweep.dir", "data.root")
+TEXT_KEYS = (*FOLDER_KEYS, "data.source", "init_from", "model.matrix", "name")
+FLAGS_WITH_VALUES = ("--config-dir", "-cd", "--config-path", "-cp", "--config-name", "-cn")
+
+
+def split_flags(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Hydra's flags, and the overrides, which it refuses to find between flags."""
+    flags, overrides = [], []
+    for before, argument in zip(["", *arguments], arguments, strict=False):
+        is_value = before in FLAGS_WITH_VALUES or (
+            before.startswith("-") and before not in ("-m", "--multirun") and "=" not in argument
+        )
+        (flags if argument.startswith("-") or is_value else overrides).append(argument)
+    return flags, overrides
+
+
+def key_of(override: str) -> str:
+    return override.partition("=")[0].lstrip("+~")
+
+
+def quoted(override: str, *, sweeping: bool = False) -> str:
+    """Paths and names stay text, whatever they hold. In a sweep, commas part them unless such a path exists."""
+    key, equals, value = override.partition("=")
+    if key_of(key) not in TEXT_KEYS or not equals or value == "null" or value.startswith(("'", '"', "[[")):
+        return override
+    is_list = sweeping and key_of(key) not in FOLDER_KEYS and not Path(value).expanduser().exists()
+    parts = value.split(",") if is_list else [value]
+    return f"{key}=" + ",".join(QuotedString(part, Quote.single).with_quotes() for part in parts)
+
+
+def parse(override: str) -> Override:
+    try:
+        return OverridesParser.create().parse_overrides([override])[0]
+    except HydraException as error:
+        raise UsageError(
+            f"Cannot read {override!r}. Write key=value, and quote odd text: \"key='a b'\"."
+        ) from error
+
+
+def values(overrides: Sequence[str]) -> dict[str, Any]:
+    """Plain overrides by their keys, for commands that change a saved config."""
+    found = {}
+    for override in map(parse, map(quoted, overrides)):
+        if override.is_sweep_override():
+            raise UsageError(f"{override.input_line} is a list of values, and this command takes one.")
+        found[override.key_or_group] = override.value()
+    return found

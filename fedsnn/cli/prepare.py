@@ -1,0 +1,13 @@
+"""Download or convert a data set into HDF5. `train` does this itself when it is needed."""
+
+from collections.abc import Sequence
+
+from fedsnn.cli.compose import compose
+from fedsnn.cli.console import Parser
+
+
+def main(arguments: Sequence[str]) -> None:
+    parser = Parser("prepare", __doc__)
+    parser.add_argument("overrides", nargs="*", help="as for train, such as data=nmnist data.source=FOLDER")
+    store = compose(*parser.parse_args(arguments).overrides).data.prepare()
+    print(f"{store.describe()}\nPrepared: {store.path}")

@@ -1,0 +1,89 @@
+"""This process's place among the ranks. Rank 0 keeps its workers from job to job; the others only serve."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from fedsnn.errors import UsageError
+
+if TYPE_CHECKING:
+    from fedsnn.training.config import Config
+    from fedsnn.training.workers import Workers
+
+DATA_PATHS = ("source", "root")
+JOINING_SECONDS = 300.0
+
+
+def under_torchrun() -> bool:
+    return int(os.environ.get("WORLD_SIZE", 1)) > 1 and {"RANK", "MASTER_ADDR"} <= os.environ.keys()
+
+
+def is_torchrun_worker() -> bool:
+    return under_torchrun() and int(os.environ["RANK"]) > 0
+
+
+@cache
+def _pool() -> "Workers":
+    from fedsnn.training.workers import TorchrunWorkers, Workers
+
+    return TorchrunWorkers() if under_torchrun() else Workers()
+
+
+def workers(job_overrides: Sequence[str] | None = None) -> "Workers":
+    """This process's workers. Under torchrun, they check a job's overrides against their own command line."""
+    _pool().greeting = {"overrides": None if job_overrides is None else list(job_overrides)}
+    return _pool()
+
+
+@contextmanager
+def released() -> Iterator[None]:
+    """End the workers with the block. Under torchrun they exit with a status that matches how it ended."""
+    status = 1
+    try:
+        yield
+        status = 0
+    except UsageError:
+        status = 2
+        raise
+    finally:
+        if _pool.cache_info().currsize or under_torchrun():
+            _pool().close(status)
+            _pool.cache_clear()
+
+
+def serve_training(flags: Sequence[str], own: Sequence[str]) -> NoReturn:
+    """Serve each job with this machine's own config, but for the swept keys, which rank 0 decides."""
+    from fedsnn.cli.compose import to_config
+    from fedsnn.cli.hydra_app import run_hydra
+    from fedsnn.cli.overrides import key_of, parse
+    from fedsnn.training.worker import serve_torchrun
+
+    def localise(opening: dict[str, Any]) -> "tuple[dict[str, Any], Config | None]":
+        if opening["overrides"] is None:  # a job that is being resumed
+            return {}, None
+        fixed = [
+            item
+            for item in own
+            if not parse(item).is_sweep_override() and not key_of(item).startswith("hydra")
+        ]
+        swept = set(map(key_of, own)) - set(map(key_of, fixed))
+        overrides = [*fixed, *(item for item in opening["overrides"] if key_of(item) in swept)]
+        configs: list[Config] = []
+        nowhere = ["hydra.run.dir=.", "hydra.mode=RUN"]
+        single = [flag for flag in flags if flag not in ("-m", "--multirun")]
+        run_hydra(
+            lambda composed: configs.append(to_config(composed, overrides)), single, [*overrides, *nowhere]
+        )
+        return {name: getattr(configs[0].data, name) for name in DATA_PATHS}, configs[0]
+
+    serve_torchrun(localise, JOINING_SECONDS)
+
+
+def serve_resuming(changes: dict[str, Any]) -> NoReturn:
+    """The config is the saved one, from rank 0. Only where the data is can differ."""
+    from fedsnn.training.worker import serve_torchrun
+
+    paths = {name: changes[f"data.{name}"] for name in DATA_PATHS if f"data.{name}" in changes}
+    serve_torchrun(lambda _: (paths, None), JOINING_SECONDS)
