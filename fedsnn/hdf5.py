@@ -35,6 +35,7 @@ def _without_pickle() -> Iterator[None]:
     with _LOCK, warnings.catch_warnings():
         warnings.simplefilter("ignore", tables.NaturalNameWarning)
         warnings.simplefilter("ignore", tables.PerformanceWarning)
+        warnings.filterwarnings("ignore", module="tables")  # about foreign nodes that we do not read
         originals = [module.pickle for module in modules]
         for module in modules:
             module.pickle = SimpleNamespace(**{**vars(pickle), "loads": _refuse, "dumps": _refuse})

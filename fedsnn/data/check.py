@@ -12,9 +12,9 @@ from fedsnn.data.events import Events
 from fedsnn.data.examples import SPLITS, natural_order
 from fedsnn.data.health import concerns
 from fedsnn.data.readers.flsnn import DenseLayout, EventLayout, open_layout
-from fedsnn.data.screening import is_store, screen
+from fedsnn.data.screening import screen
 from fedsnn.data.sets.hdf5 import HDF5
-from fedsnn.data.store import Store
+from fedsnn.data.store import Store, is_store
 from fedsnn.data.writer import write_store
 from fedsnn.errors import DataError, UsageError
 from fedsnn.hdf5 import read_hdf5

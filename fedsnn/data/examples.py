@@ -57,12 +57,12 @@ class Conversion:
     choices: tuple[str, ...] = ()
 
 
-def natural_order(name: str) -> tuple[list[float | str], str]:
+def natural_order(name: str) -> str:
     """A sort key under which 2 comes before 10, and -2 before -1."""
-    if re.fullmatch(r"-[0-9]+", name):
-        return ["", float(name)], name
-    pieces = re.split(r"([0-9]+)", name)
-    return [float(piece) if place % 2 else piece for place, piece in enumerate(pieces)], name
+    if re.fullmatch(r"-[0-9]{1,18}", name):
+        return f"\0{10**19 + int(name)}\0{name}"
+    # Each number is preceded by its length. One string takes far less memory than a list of pieces.
+    return re.sub(r"0*([0-9]+)", lambda number: f"{len(number[1]):03}{number[1]}", name) + f"\0{name}"
 
 
 def listed(names: Iterable[object], limit: int = 12) -> str:

@@ -19,4 +19,6 @@ def concerns(store: Store) -> list[str]:
     tested = set(store.labels("test").tolist())
     if untested := [name for number, name in enumerate(store.classes) if number not in tested]:
         found.append(f"Classes with no test recording: {listed(untested)}.")
+    if len(store.classes) < 2:
+        found.append("There is only one class, which is not enough to train on.")
     return found

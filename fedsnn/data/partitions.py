@@ -29,6 +29,11 @@ class Partition(Settings):
     ) -> list[Indices]:
         """Each client's sorted, non-empty share of `examples`, which index the training split."""
         examples = np.asarray(examples, np.int64)
+        if len(store.classes) < 2:
+            raise UsageError(
+                f"The data has only the class {store.classes[0]}, so any network would score 100%: "
+                "give two or more, in data.source and data.classes."
+            )
         if not 1 <= clients <= len(examples):
             raise UsageError(
                 f"clients={clients} cannot share {len(examples):,} training examples: "

@@ -61,12 +61,15 @@ def faults_at(place: str) -> Iterator[None]:
 
 def encoded(recordings: Sequence[Recording], encode: Callable[[Any], Cells]) -> Iterator[Example]:
     """The examples that `encode` makes from each recording's handle."""
+    for place, recording in _with_progress(placed(recordings), len(recordings)):
+        with faults_at(place):
+            cells = encode(recording.handle)
+        yield Example(recording.split, recording.label, cells, recording.owner)
+
+
+def _with_progress(items: Iterable[Any], total: int) -> Iterable[Any]:
+    if not sys.stderr.isatty():
+        return items
     from tqdm import tqdm
 
-    hidden = not sys.stderr.isatty()
-    with tqdm(total=len(recordings), desc="Converting", delay=1, leave=False, disable=hidden) as progress:
-        for place, recording in placed(recordings):
-            with faults_at(place):
-                cells = encode(recording.handle)
-            yield Example(recording.split, recording.label, cells, recording.owner)
-            progress.update()
+    return tqdm(items, "Converting", total, delay=1, leave=False)

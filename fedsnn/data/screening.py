@@ -1,14 +1,139 @@
-"""A trial read of an HDF5 file in another process. Damage can crash or hang the HDF5 library itself."""
+"""A trial read of files in another process.
 
+A damaged file can crash, hang or bloat the native libraries that read HDF5, AEDAT 4 and EVT, and Python
+cannot catch that. So a file that we have not just written is first read where failing does no harm.
+"""
+
+import importlib.util
+import json
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import Any, Literal
 
+import tables
+
+from fedsnn.data.readers.cameras import faery_packets
+from fedsnn.data.readers.nodes import MAX_COMPRESSION
+from fedsnn.data.tree import signature
+from fedsnn.errors import DataError, RunError
 from fedsnn.hdf5 import read_hdf5
 
+Format = Literal["hdf5", "aedat", "evt"]
 
-def is_store(path: Path) -> bool:
-    with read_hdf5(path) as file:
-        return "/header" in file
+_CPU_SECONDS = 5  # for one block of a file. Not wall time, so that a slow disk is not taken for a hang.
+_MEMORY_BYTES = 512 << 20  # beside a multiple of the file's size
+_BLOCK_BYTES = 1 << 23
+_verdicts: dict[str, str] = {}  # by signature, so that each version of a file is tried once
 
 
 def screen(path: Path, name: str | None = None) -> None:
-    pass
+    """Raise `DataError` unless this HDF5 file can be read safely."""
+    if cause := damage([("hdf5", path)])[0]:
+        raise DataError(f"{name or path} is damaged, cut off or not an HDF5 file ({cause}).")
+
+
+def damage(files: Sequence[tuple[Format, Path]]) -> list[str]:
+    """For each file, what stops it from being read, or empty text."""
+    keys = [signature(path) for _, path in files]
+    new = {
+        key: (kind, str(path)) for key, (kind, path) in zip(keys, files, strict=True) if key not in _verdicts
+    }
+    if new and hasattr(os, "fork"):
+        # A new interpreter does the forking, as forking one that runs torch is not safe.
+        trial = subprocess.run(
+            [sys.executable, "-P", "-c", f"import {__name__} as screening; screening.serve()"],
+            input=json.dumps(list(new.values())),
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path)), "OPENBLAS_NUM_THREADS": "1"},
+            capture_output=True,
+            text=True,
+            errors="replace",
+        )
+        if trial.returncode:
+            raise RunError(f"The process that checks data files failed: {trial.stderr.strip()[-300:]}")
+        _verdicts.update(zip(new, json.loads(trial.stdout.splitlines()[-1]), strict=True))
+    return [_verdicts.get(key, "") for key in keys]
+
+
+def serve() -> None:
+    """The other process: try each file in a fork of its own, and print the verdicts."""
+    files = json.load(sys.stdin)
+    if any(kind != "hdf5" for kind, _ in files):
+        importlib.import_module("faery")
+    import psutil
+
+    in_use = psutil.Process().memory_info().vms
+    print(json.dumps([_verdict(kind, Path(path), in_use) for kind, path in files]))
+
+
+def _verdict(kind: Format, path: Path, memory_in_use: int) -> str:
+    reading, writing = os.pipe()
+    if not (child := os.fork()):
+        try:
+            _limit_resources(memory_in_use + _MEMORY_BYTES + 64 * path.stat().st_size)
+            _read_hdf5(path) if kind == "hdf5" else _read_events(path, kind)
+        except BaseException as error:  # a panic in Rust is no Exception
+            cause = str(error.__cause__ or error).strip().rpartition("\n")[2] or type(error).__name__
+            place = "".join(f"{note}: " for note in getattr(error.__cause__ or error, "__notes__", ()))
+            os.write(writing, (place + cause)[:200].encode("ascii", "replace"))
+        finally:
+            os._exit(0)
+    os.close(writing)
+    with os.fdopen(reading) as pipe:
+        cause = pipe.read()
+    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    if status == -signal.SIGPROF:
+        return "reading it does not end"
+    return cause or ("it crashes the library that reads it" if status else "")
+
+
+def _limit_resources(memory: int) -> None:
+    import resource
+
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with suppress(ValueError, OSError):  # macOS, or a limit that is lower already
+        resource.setrlimit(resource.RLIMIT_AS, (memory, memory))
+    _restart_timer()
+
+
+def _restart_timer() -> None:
+    signal.setitimer(signal.ITIMER_PROF, _CPU_SECONDS)
+
+
+def _read_events(path: Path, kind: Literal["aedat", "evt"]) -> None:
+    for _ in faery_packets(path, kind)[1]:
+        _restart_timer()
+
+
+def _read_hdf5(path: Path) -> None:
+    with read_hdf5(path) as file:
+        for node in file.walk_nodes():
+            _restart_timer()
+            where = node._v_pathname
+            if type(node) is tables.link.ExternalLink:
+                raise DataError(f"{where} links to another file")
+            if isinstance(node, tables.UnImplemented) and importlib.util.find_spec("h5py"):
+                with importlib.import_module("h5py").File(path, "r") as fallback:
+                    _read_rows(fallback[where], where, rows=256)
+            elif isinstance(node, tables.VLArray) and not isinstance(node.atom, tables.ObjectAtom):
+                _read_rows(node, where, rows=256)
+            elif isinstance(node, tables.Array):
+                if not 0 <= node.size_in_memory <= MAX_COMPRESSION * file.get_filesize():
+                    raise DataError(
+                        f"{where} claims {node.size_in_memory:,} bytes, more than the file can hold"
+                    )
+                _read_rows(node, where, rows=max(1, _BLOCK_BYTES // max(node.rowsize, 1)))
+
+
+def _read_rows(node: Any, where: str, rows: int) -> None:
+    for start in range(0, node.shape[0] if node.shape else 0, rows):
+        _restart_timer()
+        try:
+            node[start : start + rows]
+        except Exception as error:
+            error.add_note(f"{where}, rows {start} to {min(start + rows, node.shape[0]) - 1}")
+            raise

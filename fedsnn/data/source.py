@@ -19,7 +19,7 @@ from fedsnn.data.examples import Conversion, listed, natural_order
 from fedsnn.data.health import concerns
 from fedsnn.data.recordings import Recording
 from fedsnn.data.screening import screen
-from fedsnn.data.store import FORMAT, Store
+from fedsnn.data.store import CURE, FORMAT, Store
 from fedsnn.data.tree import Tree, signature
 from fedsnn.data.writer import write_store
 from fedsnn.errors import DataError, RunError, UsageError
@@ -111,7 +111,7 @@ class DataSource(Settings):
             screen(path)
         store = Store(path)
         if faults := store.faults():
-            raise DataError(f"{path} is damaged: {faults[0]} Delete it and prepare it again.")
+            raise DataError(f"{path} is damaged: {faults[0]} {CURE}")
         for choice in store.choices:
             log.info(choice)
         for concern in concerns(store):
@@ -164,6 +164,5 @@ def usable_files(root: Path) -> Iterator[None]:
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             raise RunError(f"Cannot write in {root}: the disk is full.") from error
-        raise DataError(
-            f"Cannot use {error.filename or root}: {error.strerror or error}. Check data.source and data.root."
-        ) from error
+        place, cause = error.filename or root, error.strerror or error
+        raise DataError(f"Cannot use {place}: {cause}. Check data.source and data.root.") from error

@@ -20,6 +20,7 @@ from fedsnn.hdf5 import read_hdf5, read_header
 KIND = "data set"
 FORMAT = 1
 LABEL, OWNER, SPIKES, CHECKSUM = range(4)  # the columns of a split's index, which has a row per example
+CURE = "Restore it, or delete it and prepare it again."
 _BATCH_VALUES = 1 << 20  # read at a time, which bounds the memory needed beside the result
 
 
@@ -37,6 +38,11 @@ def seal(description: dict[str, Any], indexes: dict[str, NDArray[np.int64]]) -> 
     for split in SPLITS:
         digest.update(indexes[split].astype("<i8").tobytes())
     return digest.hexdigest()
+
+
+def is_store(path: Path) -> bool:
+    with read_hdf5(path) as file:
+        return "/header" in file
 
 
 class Store:
@@ -106,11 +112,16 @@ class Store:
         train, test = (len(self._index[split]) for split in SPLITS)
         shape = f" ({' × '.join(map(str, self.shape))})" if len(self.shape) > 1 else ""
         owners = f", {len(self._owner_names):,} owners" if len(self._owner_names) else ""
+        classes = f"{len(self.classes):,} class{'es' if len(self.classes) > 1 else ''}"
+        oddities = {
+            "empty recordings": sum(np.count_nonzero(self.spike_counts(split) == 0) for split in SPLITS),
+            "test recordings that also occur in training": len(self.shared_examples()),
+        }
         return (
-            f"{train:,} training and {test:,} test examples, {len(self.classes):,} classes{owners}; "
+            f"{train:,} training and {test:,} test examples, {classes}{owners}; "
             f"{self.inputs:,} inputs{shape}, {self.steps:,} steps of {self.dt_ms:g} ms, "
             f"{100 * self.density:.3g}% dense"
-        )
+        ) + "".join(f"; {name}: {count:,}" for name, count in oddities.items() if count)
 
     def read(self, split: str, indices: ArrayLike | None = None) -> Spikes:
         """These examples in this order, or the whole split. Nothing else is read from the file."""
@@ -123,7 +134,7 @@ class Store:
         order = np.argsort(chosen, kind="stable")
         for place, (example, counts, active) in zip(order, self._scan(split, chosen[order]), strict=True):
             if fault := self._fault(split, example, counts, active):
-                raise DataError(f"{self.path} is damaged. {fault} Delete it and prepare it again.")
+                raise DataError(f"{self.path} is damaged: {fault} {CURE}")
             all_counts[place] = counts
             all_active[starts[place] : starts[place] + len(active)] = active
         np.cumsum(offsets, out=offsets)
@@ -138,14 +149,11 @@ class Store:
 
     def shared_examples(self) -> list[tuple[int, int]]:
         """Pairs (train, test) of examples that have the same spikes. Empty examples are left out."""
-        candidates: dict[tuple[int, int], list[int]] = {}
-        for train, (size, checksum) in enumerate(self._index["train"][:, [SPIKES, CHECKSUM]].tolist()):
-            candidates.setdefault((size, checksum), []).append(train)
-        pairs = [
-            (candidates[size, checksum][0], test)
-            for test, (size, checksum) in enumerate(self._index["test"][:, [SPIKES, CHECKSUM]].tolist())
-            if size and (size, checksum) in candidates
-        ]
+        train_keys, test_keys = (self._column(s, SPIKES) << 32 | self._column(s, CHECKSUM) for s in SPLITS)
+        keys, first_with_key = np.unique(train_keys, return_index=True)
+        nearest = np.searchsorted(keys, test_keys).clip(max=len(keys) - 1)
+        alike = np.flatnonzero((keys[nearest] == test_keys) & (self.spike_counts("test") > 0))
+        pairs = list(zip(first_with_key[nearest[alike]].tolist(), alike.tolist(), strict=True))
         # A checksum has only 32 bits, so among many examples a few agree by chance.
         digests = {
             (split, example): hashlib.sha256(counts.tobytes() + active.tobytes()).digest()

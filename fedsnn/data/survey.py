@@ -29,7 +29,8 @@ class Survey:
 
     @classmethod
     def of(cls, recordings: Sequence[Recording], load: Callable[[Any], Events]) -> "Survey":
-        places, extents, sensors = [], [], {}  # type: ignore[var-annotated]
+        places, extents = [], []
+        sensors: dict[tuple[int, int], str] = {}
         for place, recording in placed(recordings):
             with faults_at(place):
                 events = load(recording.handle)
@@ -69,7 +70,8 @@ class Survey:
             return False
         if (self.first == self.last).all():  # single events: their time can only mean a latency
             return True
-        return bool(np.median(self.first) <= np.median(self.last - self.first))
+        start, length = np.quantile([self.first, self.last - self.first], _USUAL_SHARE, 1, method="higher")
+        return bool(start <= length)
 
 
 def choose_timing(

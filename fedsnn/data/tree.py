@@ -1,5 +1,7 @@
 """The files of a source, whether it is a folder, an archive or a folder of archives."""
 
+import errno
+import gzip
 import hashlib
 import lzma
 import os
@@ -8,17 +10,17 @@ import shutil
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import Any, NamedTuple
 
 from fedsnn.data.examples import natural_order
 from fedsnn.errors import DataError
 
 MAX_EXPANSION = 1000  # an archive may unpack to this many times its size, plus one mebibyte
-_ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+_ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".tar.bz2", ".tar.xz")
 _ARCHIVE_ERRORS = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, OSError)
 
 
@@ -77,7 +79,7 @@ class Tree:
 
     def _unpack(self, archive: Entry, matcher: re.Pattern[str]) -> list[Entry]:
         allowance = Path(archive.path).stat().st_size * MAX_EXPANSION + (1 << 20)
-        *above, stem = re.sub(r"\.(zip|tgz|tar(\.\w+)?)$", "", archive.relative, flags=re.I).split("/")
+        *above, stem = re.sub(r"\.(zip|gz|tgz|tar(\.\w+)?)$", "", archive.relative, flags=re.I).split("/")
         entries = []
         try:
             for member, size, open_member in _members(archive):
@@ -103,25 +105,32 @@ class Tree:
         except DataError:
             raise
         except (*_ARCHIVE_ERRORS, RuntimeError, ValueError) as error:
+            if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EACCES):
+                raise
             cause = str(error).partition("\n")[0].rstrip(":")
             raise DataError(f"{archive.name} is not a whole archive ({cause}). Fetch it again.") from error
         return entries
 
 
-def _members(archive: Entry) -> Iterator[tuple[str, int, "partial[IO[bytes]]"]]:
+def _members(archive: Entry) -> Iterator[tuple[str, int, Callable[[], Any]]]:
     """The name, the size and an opener of each regular file."""
     if archive.relative.lower().endswith(".zip"):
         with zipfile.ZipFile(archive.path) as zipped:
             for info in zipped.infolist():
                 # Opening compares the name with its second copy: damage must not hide a recording.
                 zipped.open(info).close()
+                if b"PK\x01\x02" in info.comment + info.extra:
+                    raise zipfile.BadZipFile("one entry of its directory runs into the next")
                 if not info.is_dir():
                     yield info.filename, info.file_size, partial(zipped.open, info)
+        return
+    if re.search(r"(?<!\.tar)\.gz$", archive.relative, re.IGNORECASE):
+        yield archive.parts[-1][:-3], Path(archive.path).stat().st_size, partial(gzip.open, archive.path)
         return
     with tarfile.open(archive.path) as tar:
         for member in tar:
             if member.isfile():
-                yield member.name, member.size, partial(_open_in_tar, tar, member)
+                yield member.name, member.size, partial(tar.extractfile, member)
             elif not member.isdir():
                 raise tarfile.ReadError(f"{member.name} is a link or a device")
         # tarfile takes a cut or a damaged header for the end, and stops short of gzip's checksum.
@@ -129,12 +138,6 @@ def _members(archive: Entry) -> Iterator[tuple[str, int, "partial[IO[bytes]]"]]:
         blocks = iter(partial(tar.fileobj.read, 1 << 16), b"")
         if not next(blocks, b"").startswith(bytes(tarfile.BLOCKSIZE)) or any(map(any, blocks)):
             raise tarfile.ReadError("it has no proper end")
-
-
-def _open_in_tar(tar: tarfile.TarFile, member: tarfile.TarInfo) -> IO[bytes]:
-    opened = tar.extractfile(member)
-    assert opened is not None  # it is a regular file
-    return opened
 
 
 def _walk(source: Path) -> Iterator[Entry]:

@@ -79,8 +79,8 @@ class EventLayout:
             else:
                 self.faults.append(f"{place}: it has the unknown label {label:g}.")
         ordered = np.array(sorted(spans)).reshape(-1, 3)
-        for place in np.flatnonzero(ordered[1:, 0] < ordered[:-1, 1]):
-            earlier, later = ordered[place : place + 2, 2]
+        for row in np.flatnonzero(ordered[1:, 0] < ordered[:-1, 1]):
+            earlier, later = ordered[row : row + 2, 2]
             self.faults.append(f"{split} recording {later:.0f}: its times overlap recording {earlier:.0f}'s.")
         self._index_times(split, ordered)
 

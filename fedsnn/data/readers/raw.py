@@ -1,5 +1,6 @@
 """Reading a whole recording, within a size limit."""
 
+import os
 from pathlib import Path
 
 from fedsnn.errors import DataError
@@ -13,5 +14,6 @@ def refuse_large(size: int) -> None:
 
 
 def read_bytes(path: str | Path) -> bytes:
-    refuse_large(Path(path).stat().st_size)
-    return Path(path).read_bytes()
+    with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (making a Path takes longer than the read)
+        refuse_large(os.fstat(file.fileno()).st_size)
+        return file.readall()

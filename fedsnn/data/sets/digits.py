@@ -1,6 +1,6 @@
 """scikit-learn's handwritten digits, moved in front of a simulated event camera.
 
-The light also pulses, as a screen's does. Motion alone shows only edges, which cost a classifier two points.
+The light also pulses: motion alone would show only edges, from which digits are harder to tell.
 """
 
 import functools
@@ -90,8 +90,9 @@ def film(images: NDArray[np.float64], times: NDArray[np.int64]) -> Iterator[Even
         changes[:, step] = sign
     for signs in changes.reshape(len(images), -1):
         cells = np.flatnonzero(signs != 0).astype(np.int32)
-        step, x = cells // (SIDE * SIDE), cells // SIDE
-        yield Events(times[step], x - step * SIDE, cells - x * SIDE, (signs[cells] > 0).astype(np.int32))
+        look, column = cells // (SIDE * SIDE), cells // SIDE
+        x, y = column - look * SIDE, cells - column * SIDE
+        yield Events(times[look], x, y, (signs[cells] > 0).astype(np.int32))
 
 
 @functools.lru_cache(maxsize=64)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,20 +12,24 @@ import numpy as np
 
 from fedsnn.data.audio import BANDS, Bands
 from fedsnn.data.events import Events
-from fedsnn.data.examples import Conversion, listed
+from fedsnn.data.examples import SPLITS, Conversion, listed
 from fedsnn.data.own import OwnData, Sensor, Start
 from fedsnn.data.readers.aedat import read_aedat
 from fedsnn.data.readers.arrays import as_events, as_raster, field_names, read_numpy
-from fedsnn.data.readers.cameras import read_with_faery
+from fedsnn.data.readers.cameras import import_faery, read_with_faery
 from fedsnn.data.readers.nmnist import read_nmnist
 from fedsnn.data.readers.wav import Sound, read_wav
 from fedsnn.data.recordings import Recording, TestShare, faults_at, placed, with_test_split
+from fedsnn.data.screening import damage
 from fedsnn.data.tree import Entry, Tree
 from fedsnn.errors import DataError, UsageError
 
 _SUFFIXES = ("aedat", "aedat2", "aedat4", "bin", "npy", "npz", "raw", "wav")
-_SPLIT_FOLDERS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
-_VALIDATION_FOLDERS = ("val", "valid", "validation", "dev")
+_SPLIT_FOLDERS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("test", "testing"), "test"),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), "validation"),
+}
 _KINDS = {Events: "events", Sound: "audio", np.ndarray: "dense spikes"}
 
 
@@ -63,14 +68,13 @@ class Folder(OwnData):
             notes.append(
                 f"Files left out, as they are of no known type: {len(others):,} ({listed(others, 3)})."
             )
-        used = [file for file in files if _folder_above_class(file) not in _VALIDATION_FOLDERS]
-        if len(used) < len(files):
-            notes.append(f"Recordings left out, as they are for validation: {len(files) - len(used):,}.")
-        _refuse_other_layouts(used, tree.source)
         recordings = [
-            Recording(_split(file) or "train", file.parts[-2], file, file.name, self._owner(file))
-            for file in used
+            Recording(split, file.parts[-2], file, file.name, self._owner(file))
+            for file, split in zip(files, _splits(files, tree.source), strict=True)
+            if split in SPLITS
         ]
+        if unused := len(files) - len(recordings):
+            notes.append(f"Recordings left out, as they are for validation: {unused:,}.")
         if any(recording.split == "test" for recording in recordings):
             self.refuse("a folder with its own test split", "test_share")
             return recordings, notes
@@ -86,6 +90,7 @@ class Folder(OwnData):
         return match[1]
 
     def _convert(self, recordings: Sequence[Recording]) -> Conversion:
+        _screen_for_faery(recordings)
         place, first = next(placed(recordings))
         with faults_at(place):
             kind = _KINDS[type(self._read(first.handle))]
@@ -106,42 +111,56 @@ class Folder(OwnData):
         return self.convert_rasters(recordings, load)
 
     def _read(self, file: Entry) -> Events | Sound | np.ndarray:
+        if file_type := _faery_type(file):
+            return read_with_faery(file.path, file_type)
         match _suffix(file):
             case "bin":
                 return read_nmnist(file.path)
             case "wav":
                 return read_wav(file.path)
-            case "raw":
-                return read_with_faery(file.path, "evt")
             case "npy" | "npz":
-                content = read_numpy(file.path)
-                return as_events(content, self.time_unit) if field_names(content) else as_raster(content)  # type: ignore[arg-type]
-        with Path(file.path).open("rb") as opened:  # both versions go by .aedat
-            is_version_4 = opened.read(10) == b"#!AER-DAT4"
-        return read_with_faery(file.path, "aedat") if is_version_4 else read_aedat(file.path, upright=True)
+                content: Any = read_numpy(file.path)
+                if isinstance(content, dict) or field_names(content):
+                    return as_events(content, self.time_unit)
+                return as_raster(content)
+        return read_aedat(file.path, upright=True)
+
+
+def _faery_type(file: Entry) -> Literal["aedat", "evt"] | None:
+    if _suffix(file) == "aedat":  # both versions go by this name
+        with Path(file.path).open("rb") as opened:
+            return "aedat" if opened.read(10) == b"#!AER-DAT4" else None
+    return "evt" if _suffix(file) == "raw" else "aedat" if _suffix(file) == "aedat4" else None
+
+
+def _screen_for_faery(recordings: Sequence[Recording]) -> None:
+    files = {
+        place: (file_type, Path(recording.handle.path))
+        for place, recording in placed(recordings)
+        if (file_type := _faery_type(recording.handle))
+    }
+    if files:
+        import_faery()
+        for place, cause in zip(files, damage(list(files.values())), strict=True):
+            if cause:
+                raise DataError(f"{place}: it is damaged or cut off ({cause}).")
 
 
 def _suffix(file: Entry) -> str:
     return file.relative.rpartition(".")[2].lower()
 
 
-def _folder_above_class(file: Entry) -> str:
-    return file.parts[-3].lower() if len(file.parts) > 2 else ""
-
-
-def _split(file: Entry) -> str | None:
-    return _SPLIT_FOLDERS.get(_folder_above_class(file))
-
-
-def _refuse_other_layouts(files: list[Entry], source: Path) -> None:
-    """A misread layout would give wrong labels, so anything but the two known ones is an error."""
+def _splits(files: list[Entry], source: Path) -> list[str]:
+    """Each file's split. A misread layout would give wrong labels, so any other layout is an error."""
     layouts = "<class>/<recording> or <split>/<class>/<recording>"
-    if any(map(_split, files)):
-        misplaced = [file for file in files if not _split(file)]
-    else:
-        misplaced = [file for file in files if file.parts[:-2] != files[0].parts[:-2]]
-    if misplaced:
-        raise DataError(f"{misplaced[0].name} does not lie like the other recordings: use {layouts}.")
     classes = {file.parts[-2].lower() for file in files if len(file.parts) > 1}
     if len(classes) < 2 or {"train", "test"} <= classes:
         raise DataError(f"{source} needs a folder for each of two or more classes: use {layouts}.")
+    if len({tuple(file.parts[:-2]) for file in files}) == 1:
+        return ["train"] * len(files)
+    splits = [_SPLIT_FOLDERS.get("".join(file.parts[-3:-2]).lower(), "") for file in files]
+    if not all(splits):
+        depths = [len(file.parts) for file in files]
+        odd = splits.index("") if any(splits) else depths.index(min(depths, key=Counter(depths).__getitem__))
+        raise DataError(f"{files[odd].name} does not fit the layouts {layouts}.")
+    return splits

@@ -10,8 +10,8 @@ from fedsnn.data.examples import SPLITS, Conversion, Example, Grid
 from fedsnn.data.own import OwnData
 from fedsnn.data.readers.flsnn import DenseLayout, EventLayout, open_layout
 from fedsnn.data.recordings import faults_at
-from fedsnn.data.screening import is_store, screen
-from fedsnn.data.store import Store
+from fedsnn.data.screening import screen
+from fedsnn.data.store import Store, is_store
 from fedsnn.data.tree import Tree
 from fedsnn.errors import DataError
 from fedsnn.hdf5 import read_hdf5
