@@ -96,11 +96,12 @@ class LabelPartition(Partition):
 
     def _amounts(self, own: NDArray[np.bool_], sizes: Indices) -> NDArray[np.float64]:
         """Examples by client and class, fitted in turn to the share `eta` and to the class sizes."""
+        if self.eta == 1:
+            return sizes * _shares(own.astype(float), 0)
         amounts = np.ones(own.shape)
-        for _ in range(1 if self.eta == 1 else _FITTING_ROUNDS):
+        for _ in range(_FITTING_ROUNDS):
             mix = self.eta * _shares(amounts * own, 1) + (1 - self.eta) * _shares(amounts * ~own, 1)
-            weight = 1 if self.eta == 1 else amounts.sum(axis=1, keepdims=True)
-            amounts = sizes * _shares(mix * weight, 0)
+            amounts = sizes * _shares(mix * amounts.sum(axis=1, keepdims=True), 0)
         reached = (_shares(amounts, 1) * own).sum(axis=1)
         if abs(reached - self.eta).max() > 0.01:
             worst = int(abs(reached - self.eta).argmax())

@@ -28,6 +28,7 @@ Format = Literal["hdf5", "aedat", "evt"]
 _CPU_SECONDS = 5  # for one block of a file. Not wall time, so that a slow disk is not taken for a hang.
 _MEMORY_BYTES = 512 << 20  # beside a multiple of the file's size
 _BLOCK_BYTES = 1 << 23
+_QUICK_START = {"OPENBLAS_NUM_THREADS": "1", "RUST_BACKTRACE": "0"}
 _verdicts: dict[str, str] = {}  # by signature, so that each version of a file is tried once
 
 
@@ -48,7 +49,7 @@ def damage(files: Sequence[tuple[Format, Path]]) -> list[str]:
         trial = subprocess.run(
             [sys.executable, "-P", "-c", f"import {__name__} as screening; screening.serve()"],
             input=json.dumps(list(new.values())),
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path)), "OPENBLAS_NUM_THREADS": "1"},
+            env=os.environ | _QUICK_START | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
             capture_output=True,
             text=True,
             errors="replace",
