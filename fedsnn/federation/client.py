@@ -52,11 +52,11 @@ class Client:
         if terms.sends_weights:
             message = Message(selection, selection.take(weights.copy()), True, self.examples)
             removed = Message(
-                selector.everything, selector.everything.take_difference(weights, self.reference)
+                selector.everything, selector.everything.take(weights, self.reference)
             )
         else:
             removed = message = Message(
-                selection, selection.take_difference(weights, self.reference), False, self.examples
+                selection, selection.take(weights, self.reference), False, self.examples
             )
         data = wire.encode(message, selector, bits, context.generator("rounding") if bits else None)
         if terms.uplink.keeps_rounding_error and not terms.sends_weights:

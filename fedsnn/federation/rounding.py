@@ -8,6 +8,7 @@ import numpy as np
 
 from fedsnn.federation import bitpack
 from fedsnn.learning.layout import Vector
+from fedsnn.learning.simd import kernel
 
 BLOCK = 256
 
@@ -17,20 +18,38 @@ def rounded_size(count: int, bits: int) -> int:
 
 
 def round_values(values: Vector, bits: int, generator: np.random.Generator) -> bitpack.Bytes:
-    blocks = np.pad(values, (0, -len(values) % BLOCK), "edge").reshape(-1, BLOCK)
-    least, greatest = blocks.min(1, keepdims=True), blocks.max(1, keepdims=True)
-    with np.errstate(all="ignore"):  # a NaN travels in the bounds, for the guard to find
-        span = greatest.astype(np.float64) - least
-        exact = (blocks - least) * np.where(span > 0, (2**bits - 1) / span, 0)
-        levels = np.minimum(exact + generator.random(blocks.shape), 2**bits - 1).astype(np.uint32)
-    bounds = np.hstack([least, greatest]).astype("<f4").ravel().view(np.uint8)
-    return np.concatenate([bounds, bitpack.pack(levels.ravel()[: len(values)], bits)])
+    bounds, levels = _round(values, 2**bits - 1, generator.random(len(values)))
+    return np.concatenate([bounds.view(np.uint8), bitpack.pack(levels, bits)])
 
 
 def restore_values(data: bitpack.Bytes, count: int, bits: int) -> Vector:
-    bounds, levels = np.split(data, [8 * -(-count // BLOCK)])
-    shares = np.zeros(count + -count % BLOCK)
-    shares[:count] = bitpack.unpack(levels, count, bits) / (2**bits - 1)
-    with np.errstate(all="ignore"):
-        least, greatest = bounds.view("<f4").astype(np.float64).reshape(-1, 2, 1).transpose(1, 0, 2)
-        return (least + shares.reshape(-1, BLOCK) * (greatest - least)).ravel()[:count].astype(np.float32)
+    cut = 8 * -(-count // BLOCK)
+    return _restore(data[:cut].copy().view(np.float32), bitpack.unpack(data[cut:], count, bits), 2**bits - 1)
+
+
+@kernel
+def _round(values: Vector, top: int, draws: np.ndarray) -> tuple[Vector, bitpack.Numbers]:
+    bounds, levels = np.empty(2 * -(-len(values) // BLOCK), np.float32), np.zeros(len(values), np.int64)
+    for block in range(len(bounds) // 2):
+        first, stop = block * BLOCK, min((block + 1) * BLOCK, len(values))
+        least = greatest = values[first]
+        for value in values[first:stop]:
+            least = value if value < least or value != value else least  # a NaN travels on, for the guard
+            greatest = max(greatest, value)
+        bounds[2 * block], bounds[2 * block + 1] = least, greatest
+        span = np.float64(greatest) - least
+        if 0 < span < np.inf:
+            for index in range(first, stop):
+                levels[index] = min(int((np.float64(values[index]) - least) * (top / span) + draws[index]), top)
+    return bounds, levels
+
+
+@kernel
+def _restore(bounds: Vector, levels: bitpack.Numbers, top: int) -> Vector:
+    values = np.empty(len(levels), np.float32)
+    for block in range(len(bounds) // 2):
+        least = np.float64(bounds[2 * block])
+        step = (bounds[2 * block + 1] - least) / top
+        for index in range(block * BLOCK, min((block + 1) * BLOCK, len(levels))):
+            values[index] = least + levels[index] * step
+    return values

@@ -11,6 +11,7 @@ from fedsnn.federation import passes
 from fedsnn.learning.layout import Layout, Vector
 
 CACHED_SELECTIONS = 256
+SAMPLING_STRIDE = 31  # a prime, so that it falls on every basis and neuron
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,18 +30,12 @@ class Selection:
 
     def add(self, values: Vector, vector: Vector, factor: float = 1.0) -> None:
         """vector[selection] += factor · values."""
-        passes.add_values(vector, self.runs, values, factor)
+        passes.add_values(vector, self.runs, values, np.float32(factor))
 
-    def take(self, vector: Vector) -> Vector:
-        """Move the selected values out of the vector, leaving zeros."""
+    def take(self, vector: Vector, reference: Vector | None = None) -> Vector:
+        """Move the selected differences out of `vector`, which then equals `reference` there, or zero."""
         values = np.empty(self.size, np.float32)
-        passes.take_values(vector, self.runs, values)
-        return values
-
-    def take_difference(self, weights: Vector, reference: Vector) -> Vector:
-        """Move the selected differences out of `weights`, which then equal `reference` there."""
-        values = np.empty(self.size, np.float32)
-        passes.take_difference(weights, reference, self.runs, values)
+        passes.take_difference(vector, reference, self.runs, values)
         return values
 
 
@@ -51,11 +46,12 @@ class Selector:
         self.layout = layout
         always = (layout.roles == Layout.WHOLE) | (layout.roles == Layout.BUFFER)
         self.always_sent, self._always_runs = int(always.sum()), _runs(always)
+        self._is_synaptic = layout.roles >= 0
         self._by_groups: dict[tuple[int, ...], Selection] = {}
 
     @cached_property
     def synaptic_positions(self) -> NDArray[np.int64]:
-        return np.flatnonzero(self.layout.roles >= 0)
+        return np.flatnonzero(self._is_synaptic)
 
     @cached_property
     def everything(self) -> Selection:
@@ -70,30 +66,33 @@ class Selector:
                 del self._by_groups[next(iter(self._by_groups))]
             wanted = np.zeros(self.layout.groups - Layout.ABSENT, bool)  # negative roles index its end
             wanted[list(chosen)] = True
-            runs = _runs(wanted[self.layout.roles])
-            self._by_groups[chosen] = self._selection(chosen, None, runs, len(chosen) * self.layout.synapses)
+            runs = np.concatenate([_runs(wanted[self.layout.roles]), self._always_runs])
+            count = len(chosen) * self.layout.synapses
+            self._by_groups[chosen] = Selection(chosen, None, runs, count, count + self.always_sent)
         return self._by_groups[chosen]
 
     def entries(self, positions: ArrayLike) -> Selection:
-        chosen, roles = np.sort(np.asarray(positions, np.int64)), self.layout.roles
-        inside = not len(chosen) or 0 <= chosen[0] <= chosen[-1] < len(roles)
-        if not inside or (roles[chosen] < 0).any() or (chosen[1:] == chosen[:-1]).any():
-            raise ValueError("entries must be distinct positions of synaptic weights that exist")
-        return self._selection(None, chosen, np.stack([chosen, np.ones_like(chosen)], 1), len(chosen))
+        return self.ascending_entries(np.sort(np.asarray(positions, np.int64).ravel()))
+
+    def ascending_entries(self, positions: NDArray[np.int64]) -> Selection:
+        runs = passes.entry_runs(positions, self.layout.roles, self._always_runs)
+        return Selection(None, positions, runs, len(positions), len(positions) + self.always_sent)
 
     def largest(self, difference: Vector, count: int) -> Selection:
         """The synaptic entries of the largest magnitude. Ties go to the lower index."""
-        bits = difference.view(np.int32)
-        candidates = passes.top_candidates(bits, self.layout.roles, count)
+        bits, roles = difference.view(np.int32), self.layout.roles
+        candidates = passes.top_candidates(bits, roles, count, SAMPLING_STRIDE)
+        if len(candidates) < count:
+            candidates = passes.top_candidates(bits, roles, count, 1)
         keys = (passes.MAGNITUDE - (bits[candidates] & passes.MAGNITUDE)).astype(np.int64) << 32 | candidates
         return self.entries(np.partition(keys, count - 1)[:count] & 0xFFFFFFFF)
 
     def cover(self, change: Vector) -> Selection:
         """The cheaper way to carry all that is not zero: as groups, or as entries with their indices."""
-        changed = np.flatnonzero((change != 0) & (self.layout.roles >= 0))
+        changed = np.flatnonzero((change != 0) & self._is_synaptic)
         groups = np.flatnonzero(np.bincount(self.layout.roles[changed]))
         is_sparse = len(changed) < 0.9 * len(groups) * self.layout.synapses
-        return self.entries(changed) if is_sparse else self.groups(groups)
+        return self.ascending_entries(changed) if is_sparse else self.groups(groups)
 
     def squared_norms(self, weights: Vector, reference: Vector) -> NDArray[np.floating]:
         """Of each group's difference."""
@@ -114,13 +113,6 @@ class Selector:
         if (rest >= 0).any() or not ((table == columns) | (table == Layout.ABSENT)).all():
             table, columns = roles[None], roles
         return len(table), np.where(columns >= 0, columns, self.layout.groups).astype(np.int64)
-
-    def _selection(
-        self, groups: tuple[int, ...] | None, entries: NDArray[np.int64] | None, runs: np.ndarray, count: int
-    ) -> Selection:
-        return Selection(
-            groups, entries, np.concatenate([runs, self._always_runs]), count, count + self.always_sent
-        )
 
 
 def _runs(chosen: NDArray[np.bool_]) -> NDArray[np.int64]:

@@ -77,7 +77,7 @@ def decode(data: Bytes, selector: Selector) -> Message:
     except (struct.error, ValueError) as error:
         raise MalformedMessage(str(error)) from error
     if bits == UNROUNDED:
-        values = np.require(body.view(np.float32), requirements="AW")
+        values = body.view(np.float32)
     else:
         synaptic = rounding.restore_values(body[:synaptic_bytes], count, bits)
         values = np.concatenate([synaptic, body[synaptic_bytes:].view(np.float32)])
@@ -99,7 +99,7 @@ def _decode_selection(data: Bytes, form: int, entries: int, selector: Selector) 
         flags = int.from_bytes(data[: _padded(size)].tobytes(), "little")
         selection = selector.groups(group for group in range(flags.bit_length()) if flags >> group & 1)
     else:
-        selection = selector.entries(bitpack.unpack_positions(data[:size], entries, layout.size))
+        selection = selector.ascending_entries(bitpack.unpack_positions(data[:size], entries, layout.size))
     return selection, data[_padded(size) :]
 
 

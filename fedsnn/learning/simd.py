@@ -11,7 +11,7 @@ from typing import Any
 from llvmlite import ir
 from numba import njit, types
 from numba.core import cgutils
-from numba.extending import intrinsic
+from numba.extending import intrinsic, models, register_model
 
 LANES = 8
 BLOCK = 64  # floats, which fill half of AVX2's registers
@@ -27,6 +27,52 @@ def lowest_bit(_: Any, word: Any) -> Any:
     return types.int64(types.uint64), lambda context, builder, _, args: builder.cttz(
         args[0], cgutils.true_bit
     )
+
+
+class _Lanes(types.Type):
+    """Eight floats in a vector register."""
+
+
+_LANES, _FLOATS = _Lanes("Lanes"), ir.VectorType(ir.FloatType(), LANES)
+register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, _FLOATS))
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    array = context.make_array(signature.args[0])(context, builder, args[0])
+    return builder.bitcast(builder.gep(array.data, [args[1]]), _FLOATS.as_pointer())
+
+
+def _splat(builder: Any, value: Any, width: int) -> Any:
+    first = builder.insert_element(ir.VectorType(value.type, width)(None), value, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), width)(None))
+
+
+@intrinsic
+def load(_: Any, array: Any, at: Any) -> Any:
+    """array[at : at + LANES], of float32."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_address(context, builder, signature, args), align=4)
+
+    return _LANES(array, types.int64), generate
+
+
+@intrinsic
+def store(_: Any, array: Any, at: Any, lanes: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(args[2], _address(context, builder, signature, args), align=4)
+
+    return types.void(array, types.int64, _LANES), generate
+
+
+@intrinsic
+def plus_scaled(_: Any, base: Any, factor: Any, lanes: Any) -> Any:
+    """base + factor · lanes, rounded twice as scalar code rounds it."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.fadd(args[0], builder.fmul(_splat(builder, args[1], LANES), args[2]))
+
+    return _LANES(_LANES, types.float32, _LANES), generate
 
 
 def _block_sum(width: int) -> Any:
@@ -45,10 +91,6 @@ def _block_sum(width: int) -> Any:
         def block(start: Any) -> Any:
             return builder.bitcast(builder.gep(start, [at]), floats.as_pointer())
 
-        def splat(value: Any, kind: Any) -> Any:
-            first = builder.insert_element(kind(None), value, ir.IntType(32)(0))
-            return builder.shuffle_vector(first, first, integers(None))
-
         before = builder.load(block(out.data), align=4)
         total = cgutils.alloca_once_value(builder, before)
         row_bytes, indexed = builder.extract_value(matrix.strides, 0), signature.args[2].dtype == types.int32
@@ -58,9 +100,9 @@ def _block_sum(width: int) -> Any:
             start = cgutils.pointer_add(builder, matrix.data, builder.mul(row, row_bytes))
             values = builder.load(block(start), align=4)
             if not indexed:
-                values = builder.fmul(values, splat(term, floats), flags=["contract"])
+                values = builder.fmul(values, _splat(builder, term, width), flags=["contract"])
             builder.store(builder.fadd(builder.load(total), values, flags=["contract"]), total)
-        skipped = splat(builder.trunc(skip, ir.IntType(32)), integers)
+        skipped = _splat(builder, builder.trunc(skip, ir.IntType(32)), width)
         fresh = builder.icmp_signed(">=", integers(list(range(width))), skipped)
         builder.store(builder.select(fresh, builder.load(total), before), block(out.data), align=4)
 
@@ -104,30 +146,3 @@ subkernel: Compiler = njit(error_model="numpy", _nrt=False, no_cpython_wrapper=T
 # add_rows(out, matrix, rows): out += matrix[rows].sum(0), for int32 rows
 # mix_rows(out, matrix, weights): out += weights @ matrix[: len(weights)], for float32 weights
 add_rows = mix_rows = subkernel(_sum_rows)
-
-
-@subkernel
-def add_span(vector: Any, start: int, values: Any, at: int, length: int, factor: float) -> None:
-    ours, theirs = vector[start : start + length], values[at : at + length]
-    for index in range(length):
-        ours[index] += factor * theirs[index]
-
-
-@subkernel
-def take_span(vector: Any, start: int, values: Any, at: int, length: int) -> None:
-    ours, theirs = vector[start : start + length], values[at : at + length]
-    for index in range(length):
-        theirs[index] = ours[index]
-        ours[index] = 0
-
-
-@subkernel
-def take_difference_span(weights: Any, reference: Any, start: int, values: Any, at: int, length: int) -> None:
-    ours, base, theirs = (
-        weights[start : start + length],
-        reference[start : start + length],
-        values[at : at + length],
-    )
-    for index in range(length):
-        theirs[index] = ours[index] - base[index]
-        ours[index] = base[index]

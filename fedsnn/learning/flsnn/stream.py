@@ -12,6 +12,7 @@ from fedsnn.seeds import Seeds, generator_state, restore_generator
 from fedsnn.snn.glm import GLMNetwork
 
 NO_TARGET = -1
+PLANNED_STEPS = 512  # at a time, since planning a few costs as much as planning many
 
 
 class Steps(NamedTuple):
@@ -27,23 +28,29 @@ class Stream:
     def __init__(self, shard: Spikes, network: GLMNetwork, target_every: int, seeds: Seeds) -> None:
         self.shard = shard
         self.taught = 0  # steps so far, without refractory ones
+        self._planned = range(0)
         self._order = ExampleOrder(len(shard), seeds)
         self._generator = seeds.generator("spikes")
         self._hidden, self._rest, self._target_every = network.hidden, network.refractory_steps, target_every
 
     def take(self, count: int) -> Steps:
         """The next `count` steps that teach, and the refractory steps among them."""
-        first = self.taught // self.shard.steps
-        span = np.arange(self._elapsed(self.taught), self._elapsed(self.taught + count))
+        start, stop = self._elapsed(self.taught), self._elapsed(self.taught + count)
         self.taught += count
-        position, time = np.divmod(span, self._rest + self.shard.steps)
+        if not self._planned.start <= start < stop <= self._planned.stop:
+            self._plan_ahead(range(start, max(stop, start + PLANNED_STEPS)))
+        part = slice(start - self._planned.start, stop - self._planned.start)
+        noise = self._generator.random((stop - start, self._hidden), np.float32)
+        return Steps(self._time[part], self._row[part], self._target[part], noise)
+
+    def _plan_ahead(self, span: range) -> None:
+        position, time = np.divmod(np.arange(span.start, span.stop), self._rest + self.shard.steps)
         time -= self._rest
-        examples = self._order.examples(first, int(position[-1]) - first + 1)[position - first]
-        target = np.where(
-            (time >= 0) & (time % self._target_every == 0), self.shard.labels[examples], NO_TARGET
-        )
-        noise = self._generator.random((len(span), self._hidden), np.float32)
-        return Steps(time, examples * self.shard.steps + np.maximum(time, 0), target, noise)
+        first, last = int(position[0]), int(position[-1])
+        examples = self._order.examples(first, last - first + 1)[position - first]
+        is_targeted = (time >= 0) & (time % self._target_every == 0)
+        self._planned, self._time, self._row = span, time, examples * self.shard.steps + np.maximum(time, 0)
+        self._target = np.where(is_targeted, self.shard.labels[examples], NO_TARGET)
 
     def _elapsed(self, taught: int) -> int:
         examples_begun = -(-taught // self.shard.steps)
