@@ -13,6 +13,7 @@ import tables
 from numpy.typing import ArrayLike, NDArray
 
 from fedsnn.data.examples import SPLITS, Grid
+from fedsnn.data.readers.nodes import find_node
 from fedsnn.data.spikes import Spikes
 from fedsnn.errors import DataError, UsageError
 from fedsnn.hdf5 import read_hdf5, read_header
@@ -42,7 +43,7 @@ def seal(description: dict[str, Any], indexes: dict[str, NDArray[np.int64]]) -> 
 
 def is_store(path: Path) -> bool:
     with read_hdf5(path) as file:
-        return "/header" in file
+        return find_node(file, "/header") is not None
 
 
 class Store:
@@ -67,7 +68,7 @@ class Store:
         self._owner_names = np.array(description["owners"], str)
         self._index: dict[str, NDArray[np.int64]] = {}
         for split in SPLITS:
-            node = file.get_node(f"/{split}/index")
+            node = find_node(file, f"/{split}/index")
             if node.shape[1:] != (4,) or node.dtype != np.int64 or node.nrows * 32 > file.get_filesize():
                 raise ValueError(f"the {split} index has the wrong shape")
             self._index[split] = node.read()
@@ -80,7 +81,7 @@ class Store:
         limits = [len(self.classes), len(self._owner_names), self.steps * self.inputs + 1, 1 << 32]
         if not len(index) or ((index < [0, -1, 0, 0]) | (index >= limits)).any():
             raise ValueError(f"the {split} index is empty or out of range")
-        counts, active = file.get_node(f"/{split}/counts"), file.get_node(f"/{split}/active")
+        counts, active = find_node(file, f"/{split}/counts"), find_node(file, f"/{split}/active")
         if (
             (counts.shape, counts.dtype) != ((len(index), self.steps), np.uint32)
             or (active.shape, active.dtype) != ((index[:, SPIKES].sum(),), active_dtype(self.inputs))
@@ -185,7 +186,10 @@ class Store:
         batch = (bounds[ascending] + ascending * self.steps) // _BATCH_VALUES
         breaks = np.flatnonzero((np.diff(ascending) > 1) | (np.diff(batch) > 0)) + 1
         with read_hdf5(self.path) as file:
-            counts_node, active_node = file.get_node(f"/{split}/counts"), file.get_node(f"/{split}/active")
+            counts_node, active_node = (
+                find_node(file, f"/{split}/counts"),
+                find_node(file, f"/{split}/active"),
+            )
             if (counts_node.nrows, active_node.nrows) != (len(bounds) - 1, bounds[-1]):
                 raise DataError(f"{self.path} was replaced while in use: start again.")
             for run in np.split(ascending, breaks):

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fedsnn.data.examples import natural_order
+from fedsnn.data.readers.raw import zip_members
 from fedsnn.errors import DataError
 
 MAX_EXPANSION = 1000  # an archive may unpack to this many times its size, plus one mebibyte
@@ -116,13 +117,8 @@ def _members(archive: Entry) -> Iterator[tuple[str, int, Callable[[], Any]]]:
     """The name, the size and an opener of each regular file."""
     if archive.relative.lower().endswith(".zip"):
         with zipfile.ZipFile(archive.path) as zipped:
-            for info in zipped.infolist():
-                # Opening compares the name with its second copy: damage must not hide a recording.
-                zipped.open(info).close()
-                if b"PK\x01\x02" in info.comment + info.extra:
-                    raise zipfile.BadZipFile("one entry of its directory runs into the next")
-                if not info.is_dir():
-                    yield info.filename, info.file_size, partial(zipped.open, info)
+            for info in zip_members(zipped):
+                yield info.filename, info.file_size, partial(zipped.open, info)
         return
     if re.search(r"(?<!\.tar)\.gz$", archive.relative, re.IGNORECASE):
         yield archive.parts[-1][:-3], Path(archive.path).stat().st_size, partial(gzip.open, archive.path)

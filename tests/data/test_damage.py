@@ -84,10 +84,11 @@ def converted(source, folder):
 def test_a_damaged_recording(tmp_path, suffix):
     names = [f"{place}/0.{suffix}" for place in ("train/a", "train/b", "test/a")]
     source = Folder(source=write_files(tmp_path, dict.fromkeys(names, RECORDINGS[suffix])))
-    refused = 0
+    whole, refused = converted(source, tmp_path), 0
     for content in damaged(RECORDINGS[suffix], 48):
         (tmp_path / names[1]).write_bytes(content)
         if result := outcome(lambda: converted(source, tmp_path), f"0.{suffix}"):
+            assert suffix != "npz" or result == whole  # the only one of these formats with checksums
             grid, examples = result
             assert all(0 <= cell < grid.steps * grid.inputs for *_, cells in examples for cell in cells)
         refused += result is None

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fedsnn.data.events import Events
-from fedsnn.data.readers.raw import read_bytes, refuse_large
+from fedsnn.data.readers.raw import read_bytes, refuse_large, zip_members
 from fedsnn.errors import DataError
 
 _FIELDS = {
@@ -30,7 +30,7 @@ def read_numpy(path: str | Path) -> NDArray[Any] | dict[str, NDArray[Any]]:
         if not content.startswith(b"PK"):
             return _parsed(content)
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
-            refuse_large(sum(info.file_size for info in archive.infolist()))
+            refuse_large(sum(info.file_size for info in zip_members(archive)))
             arrays = {name.removesuffix(".npy"): _parsed(archive.read(name)) for name in archive.namelist()}
     except DataError:
         raise

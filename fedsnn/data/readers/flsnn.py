@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from fedsnn.data.events import LATEST_US, Events
 from fedsnn.data.examples import SPLITS
 from fedsnn.data.readers.arrays import as_raster
-from fedsnn.data.readers.nodes import array_node, read_rows
+from fedsnn.data.readers.nodes import array_node, find_node, read_rows
 from fedsnn.data.readers.raw import refuse_large
 from fedsnn.data.recordings import Recording
 from fedsnn.errors import DataError
@@ -56,7 +56,7 @@ class EventLayout:
         return _floats(read_rows(self._times[split], *rows)), read_rows(self._data[split], *rows)
 
     def _stated(self, name: str, position: int) -> int | None:
-        if f"/stats/{name}" not in self._file:
+        if find_node(self._file, f"/stats/{name}") is None:
             return None
         value = read_rows(array_node(self._file, f"/stats/{name}", (2,)))[position]
         if not 0 <= value < 1 << 31:
@@ -133,9 +133,9 @@ class DenseLayout:
 
 
 def open_layout(file: tables.File) -> EventLayout | DenseLayout:
-    if "/train/time" in file:
+    if find_node(file, "/train/time") is not None:
         return EventLayout(file)
-    if "/train/label" in file:
+    if find_node(file, "/train/label") is not None:
         return DenseLayout(file)
     raise DataError("it has no /header (a fedsnn store), /train/time (events) or /train/label (dense).")
 

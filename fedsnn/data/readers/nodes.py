@@ -12,11 +12,20 @@ from fedsnn.errors import DataError
 MAX_COMPRESSION = 2_000  # gzip cannot pass 1,032, so a larger array is mostly not there
 
 
+def find_node(file: tables.File, where: str) -> Any:
+    """The node at this place, or None. Screening tries only what the groups list, so only that is opened."""
+    node = file.root
+    for name in where.strip("/").split("/"):
+        if not isinstance(node, tables.Group) or name not in node._v_children:
+            return None
+        node = node._f_get_child(name)
+    return node
+
+
 def array_node(file: tables.File, where: str, shape: tuple[int | None, ...]) -> tables.Array:
     """The array of numbers at this place, with this shape. None stands for any length."""
-    if where not in file:
+    if (node := find_node(file, where)) is None:
         raise DataError(f"it has no {where}.")
-    node = file.get_node(where)
     if not isinstance(node, tables.Array) or node.dtype.kind not in "biuf" or node.dtype.shape:
         raise DataError(f"{where} is not an array of numbers.")
     found = tuple(map(int, node.shape))

@@ -11,7 +11,7 @@ from fedsnn.data.binning import Binning
 from fedsnn.data.download import Download
 from fedsnn.data.events import Events
 from fedsnn.data.examples import SPLITS, Cells, Conversion
-from fedsnn.data.readers.nodes import array_node, read_rows
+from fedsnn.data.readers.nodes import array_node, find_node, read_rows
 from fedsnn.data.recordings import Recording, encoded, faults_at
 from fedsnn.data.screening import screen
 from fedsnn.data.source import DataSource
@@ -77,7 +77,7 @@ def _listed(entry: Entry, split: str, held: ExitStack) -> list[Recording]:
 
 def _ragged(file: tables.File, where: str, rows: int, held: ExitStack) -> Any:
     """An array whose rows differ in length. PyTables can read one only if it is stored in chunks."""
-    node = file.get_node(where) if where in file else None
+    node = find_node(file, where)
     if isinstance(node, tables.UnImplemented):
         try:
             import h5py
