@@ -1,7 +1,7 @@
 """This process's place among the ranks. Rank 0 keeps its workers from job to job; the others only serve."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -31,9 +31,10 @@ def _pool() -> "Workers":
     return TorchrunWorkers() if under_torchrun() else Workers()
 
 
-def workers(job_overrides: Sequence[str] | None = None) -> "Workers":
+def workers(job_overrides: Sequence[str] | None = None, swept: Iterable[str] = ()) -> "Workers":
     """This process's workers. Under torchrun, they check a job's overrides against their own command line."""
     _pool().greeting = {"overrides": None if job_overrides is None else list(job_overrides)}
+    _pool().greeting["swept"] = sorted(swept)  # with those that an experiment or a search adds
     return _pool()
 
 
@@ -68,7 +69,7 @@ def serve_training(flags: Sequence[str], own: Sequence[str]) -> NoReturn:
             for item in own
             if not parse(item).is_sweep_override() and not key_of(item).startswith("hydra")
         ]
-        swept = set(map(key_of, own)) - set(map(key_of, fixed))
+        swept = {*map(key_of, own), *opening["swept"]} - set(map(key_of, fixed))
         overrides = [*fixed, *(item for item in opening["overrides"] if key_of(item) in swept)]
         configs: list[Config] = []
         nowhere = ["hydra.run.dir=.", "hydra.mode=RUN"]

@@ -6,20 +6,30 @@ from pathlib import Path
 from fedsnn.cli import ranks
 from fedsnn.cli.console import Parser
 from fedsnn.cli.overrides import values
+from fedsnn.cli.planning import is_hydras
+from fedsnn.results.sweep_folder import SweepFolder
 
 
 def main(arguments: Sequence[str]) -> int:
     parser = Parser("resume", __doc__)
     parser.add_argument("run", type=Path, metavar="RUN", help="the folder of a run or a sweep")
     parser.add_argument(
-        "overrides", nargs="*", help="workers, backend, timeout, checkpoint_seconds, data.source, data.root"
+        "overrides",
+        nargs="*",
+        help="workers, backend, timeout, checkpoint_seconds, data.source, data.root, hydra/launcher",
     )
     options = parser.parse_args(arguments)
-    changes = values(options.overrides)
+    hydras = [item for item in options.overrides if is_hydras(item)]
+    changes = values([item for item in options.overrides if item not in hydras])
     if ranks.is_torchrun_worker():
         ranks.serve_resuming(changes)
-    from fedsnn.training.run import resume
-
     with ranks.released():
-        resume(options.run, changes, workers=ranks.workers())
+        if (folder := SweepFolder(options.run)).holds_sweep:
+            from fedsnn.cli import sweep
+
+            sweep.resume(folder, hydras, changes)
+        else:
+            from fedsnn.training.run import resume
+
+            resume(options.run, changes | values(hydras), workers=ranks.workers())
     return 0

@@ -1,37 +1,74 @@
 """`train`: one run, or a sweep."""
 
 import contextlib
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
 from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from fedsnn.cli import ranks
-from fedsnn.cli.compose import to_config
+from fedsnn.cli.compose import explained, to_config
 from fedsnn.cli.hydra_app import run_hydra
-from fedsnn.cli.overrides import quoted, split_flags
+from fedsnn.cli.overrides import FLAGS_WITH_VALUES, key_of, quoted, split_flags
+from fedsnn.errors import UsageError
+
+log = logging.getLogger("fedsnn")
+SWEEP_FLAGS = ("-m", "--multirun")
 
 
 def main(arguments: Sequence[str]) -> int:
-    flags, overrides = split_flags(arguments)
-    sweeping = bool({"-m", "--multirun"} & set(flags))
+    flags, overrides = split_flags(["-m" if item == "hydra.mode=MULTIRUN" else item for item in arguments])
+    sweeping = any(flag in SWEEP_FLAGS for flag in flags)
     overrides = [quoted(override, sweeping=sweeping) for override in overrides]
     if ranks.is_torchrun_worker():
         ranks.serve_training(flags, overrides)
+    flags = [flag for flag in flags if flag not in SWEEP_FLAGS]
+    only_shows = any(flag[0] == "-" and flag.partition("=")[0] not in FLAGS_WITH_VALUES for flag in flags)
     with ranks.released():
-        run_hydra(_job, flags, overrides)
+        if sweeping and not only_shows:
+            from fedsnn.cli import sweep
+
+            sweep.start(flags, overrides)
+        else:
+            _run(flags, overrides)
     return 0
 
 
-def _job(composed: DictConfig) -> float:
-    job = HydraConfig.get()
-    folder, overrides = Path(job.runtime.output_dir), list(job.overrides.task)
+def _run(flags: Sequence[str], overrides: Sequence[str]) -> None:
+    errors: list[Exception] = []
+
+    def job(composed: DictConfig) -> None:
+        try:
+            _train(composed)
+        except Exception as error:  # raised outside Hydra, which would print a line of its own first
+            errors.append(error)
+
+    run_hydra(job, flags, overrides)
+    if errors:
+        with explained(overrides):
+            raise errors[0]
+
+
+def _train(composed: DictConfig) -> None:
+    settings = HydraConfig.get()
+    folder, overrides = Path(settings.runtime.output_dir), list(settings.overrides.task)
     try:
+        if settings.mode == RunMode.MULTIRUN or "sampler" in settings.sweeper:
+            raise UsageError("This config asks for a sweep or a search. Add -m.")
+        if (folder / "sweep.json").exists():
+            raise UsageError(f"{folder} already holds a sweep. Choose another hydra.run.dir.")
         config = to_config(composed, overrides)
+        given = set(map(key_of, overrides))
+        if lists := [
+            f"{key}={value}" for key, value in (settings.sweeper.params or {}).items() if key not in given
+        ]:
+            log.info(f"This is a single run. With -m, it would sweep {' '.join(lists)}.")
         from fedsnn.training.run import train
 
-        return train(config, folder, workers=ranks.workers(overrides)).accuracy
+        train(config, folder, workers=ranks.workers(overrides))
     finally:
         with contextlib.suppress(OSError):
             folder.rmdir()  # Hydra makes it before a mistake can be found

@@ -1,0 +1,86 @@
+"""Trials as the rows of a table, and values as text. The settings always stand left of `trial`."""
+
+import csv
+import io
+import json
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from fractions import Fraction
+from typing import Any
+
+from fedsnn.results.run_folder import Row
+from fedsnn.results.sweep_folder import Job, Outcome
+
+# These columns exist even before any trial has finished.
+RESULTS = ("accuracy", "loss", "uplink_bytes", "downlink_bytes", "rounds", "weights_sha256")
+FRACTION_KEYS = ("rate", "budget", "downlink.rate")
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
+
+
+def trial_rows(settings: Mapping[str, Any], trials: int, outcome: Outcome) -> list[Row]:
+    """One row for each trial, finished or not."""
+    rows = []
+    for trial in range(trials):
+        finished = trial < len(outcome.trials)
+        results = dict.fromkeys(RESULTS) | (_numbers_of(outcome.trials[trial]) if finished else {})
+        row = {**settings, "trial": trial, "status": "finished" if finished else outcome.status}
+        rows.append(row | {name: value for name, value in results.items() if name not in row})
+    return rows
+
+
+def job_rows(jobs: Sequence[Job], outcomes: Sequence[Outcome]) -> list[Row]:
+    keys = columns(job.settings for job in jobs)
+    return [
+        row | {"folder": job.folder, "error": outcome.error}
+        for job, outcome in zip(jobs, outcomes, strict=True)
+        for row in trial_rows({"job": job.number} | dict.fromkeys(keys) | job.settings, job.trials, outcome)
+    ]
+
+
+def _numbers_of(trial: Mapping[str, Any]) -> Row:
+    scalars = {name: value for name, value in trial.items() if not isinstance(value, list | dict)}
+    scalars.pop("best", None)  # a dict wherever it is not None
+    return scalars | {"faults": len(trial["faults"])}
+
+
+def columns(rows: Iterable[Mapping[str, Any]]) -> list[str]:
+    """All the names in these rows, in order, with the wordy ones last."""
+    names = dict.fromkeys(name for row in rows for name in row)
+    return sorted(names, key=lambda name: name in ("weights_sha256", "folder", "error"))
+
+
+def csv_text(rows: Sequence[Mapping[str, Any]]) -> str:
+    text, names = io.StringIO(), columns(rows)
+    writer = csv.writer(text)
+    writer.writerow(map(_defused, names))
+    writer.writerows([_defused(row.get(name)) for name in names] for row in rows)
+    return text.getvalue()
+
+
+def _defused(value: Any) -> Any:
+    """Spreadsheets take text that begins like a formula for one, unless an apostrophe goes before it."""
+    if isinstance(value, float) and math.isnan(value):
+        return None
+    return f"'{value}" if isinstance(value, str) and value.startswith(FORMULA_STARTS) else value
+
+
+def value_text(value: Any) -> str:
+    """As it would be typed in an override. Equal numbers give equal text."""
+    if hasattr(value, "item"):  # a NumPy scalar
+        value = value.item()
+    if isinstance(value, float):
+        return "null" if math.isnan(value) else repr(value).removesuffix(".0")
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def shown(key: str, value: Any) -> str:
+    """A setting's value for readers: 1/3 for a rate of 0.333…, and no more digits than a label can bear."""
+    text = value_text(value)
+    if not isinstance(value, float) or len(text) <= 8:
+        return text
+    fraction = Fraction(value).limit_denominator(1000)
+    return str(fraction) if key in FRACTION_KEYS and float(fraction) == value else f"{value:.6g}"
+
+
+def label(settings: Mapping[str, Any]) -> str:
+    return ", ".join(f"{key}={shown(key, value)}" for key, value in settings.items())

@@ -1,0 +1,155 @@
+"""The files of one sweep: its list of jobs, and how each of them stands. `docs/sweeps.md` describes them."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from filelock import FileLock, Timeout
+
+from fedsnn.errors import DataError, UsageError
+from fedsnn.files import write_json
+from fedsnn.results.run_folder import RunFolder
+
+FORMAT = 1
+FAILURES = ("failed", "invalid")
+CURE = "Choose another hydra.sweep.dir"
+
+
+@dataclass(frozen=True)
+class Job:
+    """One run of a sweep, with all that is needed to start it later."""
+
+    number: int
+    folder: str  # within the sweep's
+    overrides: list[str]
+    settings: dict[str, Any]  # its columns in the table: the swept keys, and always rate, tau and split
+    trials: int
+    config: dict[str, Any] | None  # None if it is invalid
+    error: str | None = None  # and why
+
+
+@dataclass(frozen=True)
+class Sweep:
+    directory: str  # where it was started, which is what its relative paths refer to
+    flags: list[str]
+    overrides: list[str]
+    keys: list[str] = field(default_factory=list)  # the swept ones
+    is_search: bool = False
+    jobs: list[Job] = field(default_factory=list)
+
+
+class Outcome(NamedTuple):
+    status: str  # pending, interrupted (as a job also is while it runs), finished, failed or invalid
+    error: str | None
+    trials: list[dict[str, Any]]  # the finished ones
+
+
+def outcome_of(run: RunFolder) -> Outcome:
+    """A failed run has no trials to show: a mean over those that happened to survive would flatter it."""
+    summary = run.read_summary() if run.summary_path.exists() else None
+    if summary and summary["status"] == "finished":
+        return Outcome("finished", None, summary["trials"])
+    if (failure := run.path / "failure.json").exists():
+        content = _read_json(failure, "status", "error")
+        return Outcome(content["status"], content["error"], [])
+    if summary is None:
+        return Outcome("pending", None, [])
+    failed = summary["status"] == "failed"
+    return Outcome(summary["status"], summary["error"], [] if failed else summary["trials"])
+
+
+class SweepFolder:
+    def __init__(self, path: Path | str) -> None:
+        self.path = Path(path).expanduser()
+        self.sweep_path, self.table_path = self.path / "sweep.json", self.path / "results.csv"
+
+    @property
+    def holds_sweep(self) -> bool:
+        return self.sweep_path.exists()
+
+    def run(self, job: Job) -> RunFolder:
+        return RunFolder(self.path / job.folder)
+
+    def require_unused(self) -> None:
+        if self.holds_sweep or RunFolder(self.path).holds_run:
+            kind = "sweep" if self.holds_sweep else "run"
+            raise UsageError(f"{self.path} already holds a {kind}. {CURE}, or use `resume`.")
+        for earlier in (self.table_path, *self.path.glob("*_accuracies_r_*.npy")):
+            if earlier.exists():
+                raise UsageError(f"A sweep would overwrite {earlier}. {CURE}.")
+
+    def require_room(self, earlier: Sequence[Job], jobs: Sequence[Job]) -> None:
+        taken = {".", *(job.folder.casefold() for job in earlier)}
+        for job in jobs:
+            if job.folder.casefold() in taken or _leaves(job.folder):
+                raise UsageError(
+                    f"hydra.sweep.subdir gives job {job.number} the folder {job.folder!r}. "
+                    "Each job needs its own, inside the sweep's: put ${hydra.job.num} in it."
+                )
+            if self.run(job).holds_run:
+                raise UsageError(f"{self.run(job).path} already holds a run. {CURE}.")
+            taken.add(job.folder.casefold())
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Be the only process that starts jobs here. The lock goes with the process, however that ends."""
+        lock = FileLock(self.path / ".lock", timeout=0)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except Timeout:
+            raise UsageError(f"Another process is writing to {self.path}. Wait for it to end.") from None
+        except OSError as error:
+            raise UsageError(f"Cannot write to {self.path} ({error.strerror}). {CURE}.") from error
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def write(self, sweep: Sweep) -> None:
+        write_json(self.sweep_path, {"format": FORMAT, **asdict(sweep)})
+
+    def read(self) -> Sweep:
+        content = _read_json(self.sweep_path, "jobs")
+        try:
+            jobs = [Job(**job) for job in content.pop("jobs")]
+            sweep = Sweep(**content, jobs=jobs)
+            if any(_leaves(job.folder) for job in jobs):
+                raise TypeError("a job's folder lies outside the sweep's")
+        except TypeError as error:
+            raise DataError(f"{self.sweep_path} is damaged: {error}.") from error
+        return sweep
+
+    def outcome(self, job: Job) -> Outcome:
+        if job.config is None:
+            return Outcome("invalid", job.error, [])
+        try:
+            return outcome_of(self.run(job))
+        except DataError as error:  # one damaged job must not hide the others
+            return Outcome("failed", str(error), [])
+
+    def record_failure(self, job: Job, status: str, error: str, traceback: str | None) -> None:
+        path = self.run(job).path / "failure.json"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_json(path, {"format": FORMAT, "status": status, "error": error, "traceback": traceback})
+
+    def forget_failure(self, job: Job) -> None:
+        (self.run(job).path / "failure.json").unlink(missing_ok=True)
+
+
+def _leaves(folder: str) -> bool:
+    return Path(folder).is_absolute() or ".." in Path(folder).parts
+
+
+def _read_json(path: Path, *required: str) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_text(encoding="utf-8-sig"))
+        version, _ = int(content.pop("format")), [content[key] for key in required]
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise DataError(f"{path} is damaged: {error}.") from error
+    if version > FORMAT:
+        raise DataError(f"{path} has format {version}: upgrade fedsnn to open it.")
+    return content
