@@ -350,7 +350,7 @@ def learn(
             if is_hidden:
                 spike = steps.noise[step, neuron] < probability
             else:
-                spike = neuron - wiring.hidden == steps.target[step]
+                spike = steps.target[step, neuron - wiring.hidden]
             spiking[count] = wiring.inputs + neuron
             count += spike
             if teaches:

@@ -40,7 +40,7 @@ class FLSNN(Rule):
         bases = make_bases(glm.basis, glm.bases, glm.length, glm.mu)
         mean, variance = task.density * bases.sum(1), task.density * (1 - task.density) * (bases**2).sum(1)
         squared_norm = 1 + task.inputs * float((mean**2 + variance).sum())
-        return float(f"{8 / (squared_norm * max(task.steps, task.deltas)):.2g}")
+        return float(f"{24 / (squared_norm * max(task.steps, task.deltas)):.2g}")
 
     def steps_per_update(self, task: Task) -> int:
         return task.deltas

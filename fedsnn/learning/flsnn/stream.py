@@ -11,7 +11,6 @@ from fedsnn.learning.protocol import State
 from fedsnn.seeds import Seeds, generator_state, restore_generator
 from fedsnn.snn.glm import GLMNetwork
 
-NO_TARGET = -1
 PLANNED_STEPS = 512  # at a time, since planning a few costs as much as planning many
 
 
@@ -20,7 +19,7 @@ class Steps(NamedTuple):
 
     time: NDArray[np.int64]  # within the example; negative in the refractory period before it
     row: NDArray[np.int64]  # of the input spikes in the shard; meaningless in a refractory period
-    target: NDArray[np.int64]  # the output that should spike, or NO_TARGET
+    target: NDArray[np.bool_]  # steps × outputs
     noise: NDArray[np.float32]  # steps × hidden; a neuron spikes where this is below its probability
 
 
@@ -28,7 +27,7 @@ class Stream:
     def __init__(self, shard: Spikes, network: GLMNetwork, target_every: int, seeds: Seeds) -> None:
         self.shard = shard
         self.taught = 0  # steps so far, without refractory ones
-        self._planned = range(0)
+        self._planned, self._classes = range(0), np.arange(network.outputs)
         self._order = ExampleOrder(len(shard), seeds)
         self._generator = seeds.generator("spikes")
         self._hidden, self._rest, self._target_every = network.hidden, network.refractory_steps, target_every
@@ -50,7 +49,7 @@ class Stream:
         examples = self._order.examples(first, last - first + 1)[position - first]
         is_targeted = (time >= 0) & (time % self._target_every == 0)
         self._planned, self._time, self._row = span, time, examples * self.shard.steps + np.maximum(time, 0)
-        self._target = np.where(is_targeted, self.shard.labels[examples], NO_TARGET)
+        self._target = is_targeted[:, None] & (self.shard.labels[examples, None] == self._classes)
 
     def _elapsed(self, taught: int) -> int:
         examples_begun = -(-taught // self.shard.steps)

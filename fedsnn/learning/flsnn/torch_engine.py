@@ -191,12 +191,7 @@ class TorchLearner(Learner):
         """The times, dense inputs, dense targets and noise of this many windows."""
         steps = self.stream.take(updates * self.engine.task.deltas)
         inputs = self.stream.shard.dense_rows(steps.row) * (steps.time >= 0)[:, None]
-        return (
-            steps.time,
-            inputs,
-            steps.target[:, None] == np.arange(self.engine.network.outputs),
-            steps.noise,
-        )
+        return steps.time, inputs, steps.target, steps.noise
 
     def advance(self, learning_rates: Rates) -> None:
         self.engine.advance_together([self], learning_rates)
