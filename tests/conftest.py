@@ -11,3 +11,37 @@ def recordings():
     if not SHARED_DATA.is_dir():
         pytest.skip("needs the real recordings in ../shared/data")
     return SHARED_DATA
+
+
+@pytest.fixture(scope="session")
+def tiny_data(tmp_path_factory):
+    from tests.support import tiny_source
+
+    return tiny_source(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture
+def tiny(tiny_data):
+    """Overrides for a run of a fraction of a second, in one process."""
+    return ["data=hdf5", f"data.source={tiny_data.source}", "examples=40", "model.hidden=4", "workers=0"]
+
+
+@pytest.fixture
+def run(tiny, tmp_path_factory, request):
+    """Train on the tiny data with these further overrides. Runs with workers share one pool of them."""
+    import fedsnn
+
+    def train(*overrides, folder=None):
+        config = fedsnn.compose(*tiny, *overrides)
+        pool = request.getfixturevalue("pool") if config.workers != 0 else None
+        return fedsnn.train(config, folder or tmp_path_factory.mktemp("run"), workers=pool)
+
+    return train
+
+
+@pytest.fixture(scope="module")
+def pool():
+    import fedsnn
+
+    with fedsnn.Workers() as workers:
+        yield workers

@@ -51,9 +51,7 @@ class Client:
         selection = self._choose(weights, context)
         if terms.sends_weights:
             message = Message(selection, selection.take(weights.copy()), True, self.examples)
-            removed = Message(
-                selector.everything, selector.everything.take(weights, self.reference)
-            )
+            removed = Message(selector.everything, selector.everything.take(weights, self.reference))
         else:
             removed = message = Message(
                 selection, selection.take(weights, self.reference), False, self.examples

@@ -27,7 +27,11 @@ def add_values(vector: Array, runs: Array, values: Array, factor: np.float32) ->
             last = length - LANES
             ending = plus_scaled(load(vector, start + last), factor, load(values, at + last))
             for index in range(0, last, LANES):
-                store(vector, start + index, plus_scaled(load(vector, start + index), factor, load(values, at + index)))
+                store(
+                    vector,
+                    start + index,
+                    plus_scaled(load(vector, start + index), factor, load(values, at + index)),
+                )
             store(vector, start + last, ending)
         at += length
 

@@ -40,7 +40,9 @@ def _round(values: Vector, top: int, draws: np.ndarray) -> tuple[Vector, bitpack
         span = np.float64(greatest) - least
         if 0 < span < np.inf:
             for index in range(first, stop):
-                levels[index] = min(int((np.float64(values[index]) - least) * (top / span) + draws[index]), top)
+                levels[index] = min(
+                    int((np.float64(values[index]) - least) * (top / span) + draws[index]), top
+                )
     return bounds, levels
 
 

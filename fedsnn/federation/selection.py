@@ -1,5 +1,6 @@
 """Which entries of the parameter vector a message carries."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -107,10 +108,9 @@ class Selector:
         Summing down columns is what vectorises. Absent entries differ by zero, so they may count anywhere.
         """
         roles, shape = self.layout.roles, next(iter(self.layout.shapes.values()))
-        first, rest = np.split(roles, [int(np.prod(shape))])
-        table = first.reshape(shape[0], -1)
-        columns = table.max(0)
-        if (rest >= 0).any() or not ((table == columns) | (table == Layout.ABSENT)).all():
+        table = roles[: math.prod(shape)].reshape(math.prod(shape[:1]), math.prod(shape[1:]))
+        columns = table.max(0, initial=Layout.ABSENT)
+        if (roles[table.size :] >= 0).any() or not ((table == columns) | (table == Layout.ABSENT)).all():
             table, columns = roles[None], roles
         return len(table), np.where(columns >= 0, columns, self.layout.groups).astype(np.int64)
 

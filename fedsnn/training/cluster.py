@@ -33,11 +33,9 @@ class Cluster:
         self._agree(self._ask_all({"do": "open", **fields}), identity)
 
     def close(self) -> None:
-        self._mail = [[] for _ in range(self._hosts)]
         self._ask_all({"do": "close"})
 
     def start(self, setup: Setup, weights: Vector) -> None:
-        self._mail = [[] for _ in range(self._hosts)]
         self._agree(
             self._ask_all({"do": "build", "trial": setup.trial}),
             setup.shape | {"the engine": setup.engine.name},

@@ -1,0 +1,160 @@
+"""Rounds small enough to work out by hand."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+from pytest import approx
+
+import fedsnn
+from fedsnn import Layout
+from tests.federation.bench import Bench
+
+THREE_BASES = Layout({"synaptic": [[0, 1, 2]], "bias": [Layout.WHOLE]})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scripted(fedsnn.Channel):
+    lost: tuple[tuple[int, str, int], ...]  # round, direction, client
+
+    def arrives(self, direction, clients, context):
+        return np.array([(context.round, direction, client) not in self.lost for client in range(clients)])
+
+
+def test_basis_uplink_counts_unsent_values_as_zero_and_keeps_them():
+    bench = Bench(THREE_BASES, start=[1, 1, 1, 1], uplink_entries=1)
+    assert bench.round([4, 2, 0, 2], [0, -6, 6, 4]) == [3, -2, 1, 4]  # the tie goes to the lower basis
+    assert bench.own == [[3, 0, 1, 4], [3, -2, 7, 4]]
+    assert [len(data) for data in bench.uplinks.values()] == [12 + 4 + 2 * 4] * 2
+    assert len(bench.downlink) == 4 + 12 + 4 + 3 * 4  # without the basis that did not change
+    assert bench.round([0] * 4, [0] * 4) == [3, -1, 4, 4]
+    assert bench.own == [[3, -1, 4, 4]] * 2
+
+
+def test_paper_uplink_averages_over_senders_and_zeroes_the_rest():
+    bench = Bench(THREE_BASES, [1, 1, 1], [1, 1, 1, 1], uplink=fedsnn.PaperUplink(), uplink_entries=1)
+    for learner, scores in zip(bench.learners, ([5, 1, 1], [2, 2, 2], [0, 0, 9]), strict=True):
+        learner.scores = scores
+    assert bench.round([1, 9, 9, 0], [3, 9, 9, 3], [9, 9, 4, 6]) == [3, 0, 5, 4]
+    assert bench.own == [[3, 0, 5, 4]] * 3
+
+
+def test_a_client_that_was_not_heard_keeps_its_whole_difference():
+    bench = Bench(channel=Scripted(lost=[(0, "uplink", 1)]))
+    assert bench.round([2, 0], [0, 8]) == [2, 0]
+    assert bench.own == [[2, 0], [2, 8]]
+    assert bench.round([0, 0], [0, 0]) == [2, 4]
+
+
+def test_a_round_that_hears_nobody_changes_nothing():
+    for terms in ({}, {"strategy": fedsnn.FedAvgM()}, {"uplink": fedsnn.PaperUplink(), "uplink_entries": 1}):
+        bench = Bench(
+            THREE_BASES, start=[1, 2, 3, 4], channel=fedsnn.Erasure(loss=1, downlink_loss=0), **terms
+        )
+        for learner in bench.learners:
+            learner.scores = [1, 2, 3]
+        assert bench.round([1] * 4, [2] * 4) == [1, 2, 3, 4]
+        assert bench.own == [[2, 3, 4, 5], [3, 4, 5, 6]]
+
+
+@pytest.mark.parametrize(("also_lost", "second"), [([], [1, 5]), ([(0, "uplink", 1)], [2, 5])])
+def test_a_missed_downlink_is_made_up_and_nothing_counts_twice(also_lost, second):
+    bench = Bench(channel=Scripted(lost=[(0, "downlink", 1), *also_lost]))
+    bench.round([2, 0], [0, 8])
+    assert bench.own[1] == [0, 8]  # it trains on from its own weights
+    assert bench.round([0, 0], [0, 2]) == second
+    assert bench.own == [second, second]
+    one = 4 + 12 + 4 + 2 * 4
+    assert bench.server.downlink_bytes.tolist() == [2 * one, 3 * one]
+
+
+def test_a_client_whose_catch_up_is_lost_sits_the_round_out():
+    bench = Bench(channel=Scripted(lost=[(0, "downlink", 1), (1, "catch_up", 1)]))
+    assert bench.round([2, 0], [0, 8]) == [1, 4]
+    assert bench.round([1, 0], [0, 2]) == [2, 4]
+    assert bench.round([0, 0], [0, 0]) == [2, 5]
+
+
+def test_a_downlink_budget_sends_the_rest_later():
+    bench = Bench(downlink_entries=1)
+    assert bench.round([2, 6], [0, 2]) == [1, 4]
+    assert bench.own == [[0, 4]] * 2
+    assert bench.round([0, 0], [0, 0]) == [1, 4]
+    assert bench.own == [[1, 4]] * 2
+
+
+def test_fedavg_plain_and_weighted():
+    assert Bench(examples=[10, 30]).round([4, 0], [0, 8]) == [2, 4]
+    assert Bench(examples=[10, 30], strategy=fedsnn.FedAvg(weighted=True)).round([4, 0], [0, 8]) == [1, 6]
+
+
+def test_fedavgm():
+    bench = Bench(strategy=fedsnn.FedAvgM(momentum=0.5, lr=2))
+    assert bench.round([2, 0], [0, 8]) == [2, 8]  # v = (1, 4)
+    assert bench.round([2, 0], [0, 0]) == [5, 12]  # v = (1.5, 2)
+    assert bench.own == [[5, 12]] * 2
+
+
+def test_fedadam():
+    bench = Bench(strategy=fedsnn.FedAdam(lr=0.1, beta1=0.5, beta2=0.75, epsilon=2))
+    # m = (1, −1) and v = ¾·4 + ¼·4 = 4; then m = (½, 2½) and v = (3, 12).
+    assert bench.round([2, -2], [2, -2]) == approx([0.025, -0.025])
+    assert bench.round([0, 6], [0, 6]) == approx([0.025 + 0.05 / (3**0.5 + 2), -0.025 + 0.25 / (12**0.5 + 2)])
+
+
+def test_buffers_are_only_averaged():
+    bench = Bench(Layout({"weights": [0], "variance": [Layout.BUFFER]}), strategy=fedsnn.FedAvgM(lr=3))
+    assert bench.round([2, 2], [0, 0]) == [3, 1]
+
+
+def test_fedprox_descends_the_proximal_objective():
+    bench = Bench(start=[1, 1], strategy=fedsnn.FedProx(mu=2))
+    bench.cohort.clients[0].advance_with_pull(np.full(3, 0.25))
+    # d ← d − ¼·(−1 + 2d) from 0 gives ¼, ⅜, 7/16.
+    assert bench.own[0] == [1 + 7 / 16] * 2
+
+
+def test_median_and_trimmed_mean():
+    moves = [[1, 9], [2, -100], [4, 0], [100, 3], [9, 6]]
+    assert Bench(examples=[1] * 5, strategy=fedsnn.Median()).round(*moves) == [4, 3]
+    assert Bench(examples=[1] * 4, strategy=fedsnn.Median()).round(*moves) == [3, 1.5]
+    assert Bench(examples=[1] * 5, strategy=fedsnn.TrimmedMean(trim=0.2)).round(*moves) == [5, 3]
+
+
+def test_noise_over_the_air_has_the_stated_ratio():
+    bench = Bench(Layout({"weights": np.zeros(40000)}), channel=fedsnn.OverTheAir(snr_db=20))
+    received = np.array(bench.round(np.full(40000, 2), np.full(40000, 4)))
+    assert (received.mean(), received.std()) == approx((3, 0.3), rel=0.02)
+
+
+def attendances(rounds=400, **settings):
+    participation, state = fedsnn.Participation(**settings), {}
+    contexts = (fedsnn.Context(index, fedsnn.Seeds((0,)), state) for index in range(rounds))
+    return np.array([participation.attendance(100, 8, context) for context in contexts]).transpose(1, 0, 2)
+
+
+def test_participation():
+    updates, _ = attendances(fraction=0.29)
+    assert ((updates == 8).sum(1) == 29).all()  # not int(100 * 0.29)
+    assert updates.any(0).all()
+    updates, _ = attendances(stragglers=0.3, straggler_work=0.25)
+    assert set(updates.ravel()) == {2, 8}
+    assert (updates == 2).mean() == approx(0.3, abs=0.01)
+    away = attendances(dropout=0.1, rejoin=0.4)[0] == 0
+    assert (away[1:][~away[:-1]].mean(), 1 - away[1:][away[:-1]].mean()) == approx((0.1, 0.4), abs=0.02)
+    _, noise = attendances(faulty=7, noise=2)
+    assert (noise == noise[0]).all()
+    assert sorted(noise[0]) == [0] * 93 + [2] * 7
+
+
+def test_a_returning_client_trains_from_the_current_weights():
+    bench = Bench(examples=[1] * 4, participation=fedsnn.Participation(fraction=0.25))
+    for rounds in range(1, 12):
+        assert bench.round(*[[1, 2]] * 4) == [rounds, 2 * rounds]
+
+
+def test_erasures_come_at_the_stated_rate():
+    context = fedsnn.Context(0, fedsnn.Seeds((0,)), {})
+    channel = fedsnn.Erasure(loss=0.3, downlink_loss=0.1)
+    shares = [channel.arrives(direction, 50000, context).mean() for direction in ("uplink", "downlink")]
+    assert shares == approx([0.7, 0.9], abs=0.01)

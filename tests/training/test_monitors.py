@@ -1,0 +1,56 @@
+import pandas as pd
+import pytest
+
+import fedsnn
+
+
+def metrics(result):
+    return pd.read_csv(result.folder / "metrics.csv")
+
+
+def test_the_best_model_goes_by_the_validation_split(run):
+    result = run("validation=0.25", "test_interval=20")
+    rows, best = metrics(result), result.trials[0]["best"]
+    assert 0 < best["step"] == rows.step[rows.validation_accuracy.idxmax()] < 400
+    assert fedsnn.evaluate(result.folder, which="best")[0].loss == best["loss"] != result.trials[0]["loss"]
+    assert (
+        fedsnn.evaluate(result.folder, which="best", split="validation")[0].accuracy
+        == best["validation_accuracy"]
+    )
+
+
+@pytest.mark.parametrize(("interval", "steps"), [(20, [0, 20, 40, 60]), (15, [0, 15, 30, 45, 60])])
+def test_early_stopping_ends_on_a_round(run, interval, steps):
+    result = run("rule.lr=0", "monitor.patience=3", f"test_interval={interval}")
+    assert metrics(result).step.tolist() == steps
+    assert (result.trials[0]["steps"], result.trials[0]["rounds"]) == (60, 3)
+
+
+def test_a_plateau_lowers_the_learning_rate(run):
+    settings = ("rule.schedule=constant", "rule.lr=0.008", "test_interval=40", "validation=0.2")
+    result = run(*settings, "monitor.plateau=2", "monitor.min_delta=1")
+    assert metrics(result).lr.tolist()[:8] == [0.008] * 3 + [0.004] * 2 + [0.002] * 2 + [0.001]
+    assert (metrics(result).loss == metrics(run(*settings)).loss).tolist() == [True] * 3 + [False] * 8
+
+
+def test_rates_signal_norm_and_drift_are_recorded(run):
+    result = run()
+    rows, tensors = metrics(result), fedsnn.load_model(result.folder).tensors
+    assert rows.weight_norm.iloc[-1] == pytest.approx(
+        sum((tensor**2).sum() for tensor in tensors.values()) ** 0.5
+    )
+    assert rows.drift[0] == rows.signal[0] == 0
+    assert (rows.drift[1:] > 0).all()
+    assert (rows.signal[1:] < 0).all()
+    assert (rows.hidden_rate[0], rows.output_rate[0]) == pytest.approx((0.5, 0.5), abs=0.06)
+    assert rows.output_rate.iloc[-1] == pytest.approx(0.25, abs=0.1)
+
+
+def test_tensorboard_gets_every_evaluation(run):
+    events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
+    result = run("monitor.tensorboard=true")
+    logged = (
+        events.EventAccumulator(str(result.folder / "trial_0" / "tensorboard")).Reload().Scalars("accuracy")
+    )
+    assert [event.step for event in logged] == metrics(result).step.tolist()
+    assert [event.value for event in logged] == pytest.approx(metrics(result).accuracy.tolist())

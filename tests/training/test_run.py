@@ -1,0 +1,216 @@
+"""A run's results, and the promise that one seed gives one result."""
+
+import hashlib
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import fedsnn
+from fedsnn.federation.transport import InProcess
+from fedsnn.results.arrays import open_arrays
+from tests.support import outcome, sha, tiny_source
+
+ROUGH = ("channel=erasure", "participation.dropout=0.2", "participation.stragglers=0.3", "uplink.bits=6")
+
+
+def test_every_result_file(run):
+    result = run("rate=0.5", "num_ite=2", "test_interval=90")
+    summary = json.loads((result.folder / "summary.json").read_text())
+    described = [summary[key] for key in ("format", "status", "engine", "rule", "uplink", "decoding")]
+    assert described == [1, "finished", "compiled", "flsnn", "basis", "probability"]
+    accuracies = np.load(result.folder / "test_accuracies.npy")
+    assert accuracies.tolist() == [trial["accuracy"] for trial in summary["trials"]]
+    assert summary["accuracy"] == accuracies.mean() > 0.9
+    metrics = pd.read_csv(result.folder / "metrics.csv")
+    assert metrics.step.tolist() == [0, 90, 180, 270, 360, 400] * 2
+    assert metrics["round"].tolist() == [0, 4, 9, 13, 18, 20] * 2
+    for client in (1, 2):
+        losses = np.load(result.folder / f"test_loss_w{client}.npy")
+        assert losses[..., 0].tolist() == [[0, 90, 180, 270, 360, 400]] * 2
+        assert losses[1, 0, 1] == pytest.approx(metrics.loss[6])  # all start from the global model
+        assert losses[1, -1, 1] != pytest.approx(metrics.loss[11])  # and are scored before the round
+    for index, trial in enumerate(result.trials):
+        assert [trial[key] for key in ("steps", "rounds", "test_examples")] == [400, 20, 48]
+        assert trial["uplink_bytes"] == sum(client["uplink_bytes"] for client in trial["clients"])
+        assert trial["synops"] == trial["inference_acs"] + trial["learning_acs"] > 0
+        weights = b"".join(
+            tensor.tobytes() for tensor in fedsnn.load_model(result.folder, index).tensors.values()
+        )
+        assert hashlib.sha256(weights).hexdigest() == trial["weights_sha256"]
+        with open_arrays(result.folder / f"trial_{index}" / "predictions.h5", "predictions") as file:
+            saved = file.read()
+        assert (saved["predictions"] == saved["labels"]).mean() == trial["accuracy"]
+        assert saved["output_spikes"].shape == (48, 10, 4)
+        assert saved["holdings"].tolist() == [[30, 30, 0, 0], [0, 0, 30, 30]]
+        own = (saved["predictions"][0] == saved["labels"])[saved["labels"] < 2].mean()
+        assert trial["clients"][0]["accuracy"] == pytest.approx(own)
+    assert len(set(sha(result))) == 2
+
+
+@pytest.mark.parametrize("workers", [1, 2, 4])
+def test_any_number_of_workers_gives_the_same_run(run, workers):
+    for settings in (
+        ["rate=0.5"],
+        ["rate=0.5", "engine=torch"],
+        ["strategy=none"],
+        ["strategy=fedadam", *ROUGH],
+    ):
+        assert outcome(run("clients=4", f"workers={workers}", *settings)) == outcome(
+            run("clients=4", *settings)
+        )
+
+
+def test_waves_of_clients_and_frames_in_two_pieces_change_nothing(run, monkeypatch):
+    settings = (
+        "clients=7",
+        "model.hidden=330",
+        "examples=4",
+        "partition=iid",
+        "test_examples=4",
+    )  # 4 MB a model
+    expected = outcome(run(*settings, "workers=2"))
+    monkeypatch.setattr("fedsnn.training.cluster.WAVE_BYTES", 1 << 30)
+    assert outcome(run(*settings)) == outcome(run(*settings, "workers=2")) == expected
+
+
+@pytest.mark.parametrize("settings", [["tau=inf"], ["rate=0.25", "uplink=paper"], ROUGH])
+def test_evaluations_and_checkpoints_change_nothing(run, settings):
+    watched = run(*settings, "test_interval=7", "checkpoint_seconds=0", "guard.panic=true")
+    assert sha(watched) == sha(run(*settings, "test_interval=0", "guard.enabled=false"))
+
+
+def test_nothing_carries_between_trials_and_seeds_matter(run):
+    assert sha(run("num_ite=2"))[:1] == sha(run()) != sha(run("seed=1"))
+
+
+@pytest.mark.parametrize(
+    "neutral",
+    [
+        "channel=erasure channel.loss=0",
+        "channel=air channel.snr_db=inf",
+        "participation=sampled participation.fraction=1",
+        "participation=dropout participation.dropout=0",
+        "participation.stragglers=1 participation.straggler_work=1",
+        "participation=faulty participation.faulty=0",
+        "strategy.weighted=true",
+        "strategy=fedprox strategy.mu=0",
+        "strategy=fedavgm strategy.momentum=0",
+        "strategy=trimmed_mean strategy.trim=0",
+        "strategy=median",
+        "rate=2",
+        "rate=2 uplink=paper",
+        "uplink=topk",
+        "downlink.rate=2",
+    ],
+)
+def test_neutral_options_give_the_default_weights(run, neutral):
+    assert sha(run(*neutral.split())) == sha(run())
+
+
+@pytest.mark.parametrize(
+    "settings", [[], ["rate=0.25", "uplink=paper"], ["rate=0.02", "uplink=topk", "downlink.bits=4"]]
+)
+def test_reported_bytes_are_the_bytes_given_to_the_transport(run, monkeypatch, settings):
+    counted, exchange = {"uplink_bytes": 0, "downlink_bytes": 0}, InProcess.exchange
+
+    def count(self, requests):
+        fields, arrays = requests[0]
+        for place, (_, recipients) in enumerate(fields.get("mail", ())):
+            counted["downlink_bytes"] += arrays[f"mail/{place}"].nbytes * len(recipients)
+        replies = exchange(self, requests)
+        counted["uplink_bytes"] += sum(
+            data.nbytes for data in replies[0].arrays.values() if fields["do"] == "work"
+        )
+        return replies
+
+    monkeypatch.setattr(InProcess, "exchange", count)
+    trial = run("clients=3", "participation.fraction=2/3", *settings).trials[0]
+    assert {key: trial[key] for key in counted} == counted
+
+
+def test_only_existing_weights_are_sent(run):
+    synapses, always = 24 * 8 + 4 * 7, 4 + 8  # inputs to 8 learners, hidden to 7 others; feedback and biases
+    assert run().trials[0]["uplink_bytes"] == 20 * 2 * (16 + 4 * (8 * synapses + always))
+    assert run("rate=0.5").trials[0]["uplink_bytes"] == 20 * 2 * (16 + 4 * (2 * synapses + always))
+
+
+def test_budgets_are_exact(run):
+    result = run("rate=0.29", "tau=100", "model.bases=30", "examples=50")
+    assert result.trials[0]["uplink_bytes"] == 2 * (16 + 4 * (29 * 220 + 12))
+    assert sha(run("rate=1/8", "budget=2")) == sha(run("rate=0.125", "tau=16"))
+
+
+@pytest.mark.parametrize(
+    ("settings", "rounds"), [("tau=inf", 1), ("tau=7", 12), ("tau=500", 1), ("deltas=3 tau=19", 7)]
+)
+def test_a_run_ends_with_a_round(run, settings, rounds):
+    trial = run(*settings.split()).trials[0]
+    assert (trial["rounds"], trial["steps"]) == (rounds, 400)
+
+
+def test_separate_training_reports_the_mean_of_the_clients_own(run):
+    result = run("strategy=none")
+    trial = result.trials[0]
+    assert trial["rounds"] == trial["uplink_bytes"] == trial["downlink_bytes"] == 0
+    assert trial["accuracy"] == np.mean([client["own_accuracy"] for client in trial["clients"]]) <= 0.5
+    assert fedsnn.evaluate(result.folder)[0].accuracy == trial["accuracy"]
+
+
+def test_the_median_withstands_faulty_clients(run):
+    settings = ("clients=10", "partition=iid", "participation.faulty=2", "participation.noise=10")
+    assert run(*settings, "strategy=median").accuracy > 0.9 > 0.6 > run(*settings).accuracy
+
+
+def test_tuning_never_reads_the_test_set_nor_trains_on_the_validation_split(run, monkeypatch):
+    reads, read = [], fedsnn.Store.read
+
+    def spy(self, split, indices=None):
+        reads.append((split, frozenset(indices.tolist())))
+        return read(self, split, indices)
+
+    monkeypatch.setattr(fedsnn.Store, "read", spy)
+    assert run("split=validation").trials[0]["test_examples"] == 24
+    assert {split for split, _ in reads} == {"train"}
+    (held,) = {indices for _, indices in reads if len(indices) == 24}
+    assert all(indices == held or not indices & held for _, indices in reads)
+
+
+def test_evaluate_repeats_the_run_and_takes_other_data(run, tmp_path):
+    result = run("num_ite=2", "model.topology=sparse", "test_examples=20")
+    scores = [(score.accuracy, score.loss, score.examples) for score in fedsnn.evaluate(result.folder)]
+    assert scores == [(trial["accuracy"], trial["loss"], 20) for trial in result.trials]
+    other = fedsnn.evaluate(result.folder, tiny_source(tmp_path, seed=5), test_examples=None)[0]
+    assert other.examples == 48
+    assert other.loss != scores[0][1]
+    with pytest.raises(fedsnn.UsageError, match="trained on those"):
+        fedsnn.evaluate(result.folder, split="validation")
+
+
+def test_evaluate_matches_classes_by_name(run, tiny):
+    two_classes = fedsnn.compose(*tiny, "data.classes=[2,3]").data
+    assert fedsnn.evaluate(run().folder, two_classes)[0].accuracy > 0.9
+
+
+def test_a_saved_model_starts_a_new_run(run):
+    first = run()
+    second = run(f"init_from={first.folder}", "rule.lr=0")
+    assert sha(second) == sha(first)
+    with pytest.raises(fedsnn.UsageError, match="does not fit"):
+        run(f"init_from={first.folder}", "model.hidden=5")
+
+
+def test_a_finished_run_is_never_overwritten(run):
+    first = run()
+    before = outcome(first)
+    with pytest.raises(fedsnn.UsageError, match="already holds a run"):
+        run("seed=1", folder=first.folder)
+    assert outcome(fedsnn.resume(first.folder)) == before
+
+
+@pytest.mark.parametrize("size", ["model.hidden=3000000", "model.hidden=2000 clients=100 model.bases=200"])
+def test_a_run_too_large_for_memory_is_refused(run, size, tmp_path):
+    with pytest.raises(fedsnn.UsageError, match=r"needs about .* model\.hidden"):
+        run(*size.split(), folder=tmp_path / "run")
+    assert not (tmp_path / "run").exists()
