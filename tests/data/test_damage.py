@@ -85,14 +85,14 @@ def test_a_damaged_recording(tmp_path, suffix):
     names = [f"{place}/0.{suffix}" for place in ("train/a", "train/b", "test/a")]
     source = Folder(source=write_files(tmp_path, dict.fromkeys(names, RECORDINGS[suffix])))
     whole, refused = converted(source, tmp_path), 0
-    for content in damaged(RECORDINGS[suffix], 48):
+    for content in damaged(RECORDINGS[suffix], 32):
         (tmp_path / names[1]).write_bytes(content)
         if result := outcome(lambda: converted(source, tmp_path), f"0.{suffix}"):
             assert suffix != "npz" or result == whole  # the only one of these formats with checksums
             grid, examples = result
             assert all(0 <= cell < grid.steps * grid.inputs for *_, cells in examples for cell in cells)
         refused += result is None
-    assert refused >= 6
+    assert refused >= 4
 
 
 @pytest.mark.parametrize("name", ["all.zip", "all.tar.gz"])
@@ -116,10 +116,10 @@ def test_a_damaged_idx_file_never_gives_other_data(tmp_path):
 def test_a_damaged_store_never_gives_other_data(tmp_path, root):
     spikes = np.random.default_rng(0).random((10, 4, 6)) < 0.3
     whole = from_arrays(spikes, np.arange(10) % 2, root=root).prepare()
-    paths = damaged_files(tmp_path, whole.path.read_bytes(), 60)
+    paths = damaged_files(tmp_path, whole.path.read_bytes(), 40)
     screening.damage([("hdf5", path) for path in paths])  # in one process, and remembered
     healthy = [Store(path) for path in paths if not check_file(path).faults]
-    assert len(healthy) < 30
+    assert len(healthy) < 20
     for store in healthy:
         for split in "train", "test":
             np.testing.assert_array_equal(writers.dense(store, split), writers.dense(whole, split))

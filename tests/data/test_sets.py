@@ -74,10 +74,9 @@ def test_real_mnist_dvs(recordings, root):
 
 def test_mnist_dvs_mirrors_then_crops_and_splits_at_900(tmp_path, root):
     recording = events((1000, 0, 0, 0), (26_000, 79, 48, 0), (51_000, 54, 73, 1), (52_000, 48, 50, 1))
+    content = writers.aedat_bytes(recording)
     files = {
-        f"grabbed_data{digit}/scale{scale}/mnist_{digit}_scale{scale:02}_{number:04}.AEDAT": writers.aedat_bytes(
-            recording
-        )
+        f"grabbed_data{digit}/scale{scale}/mnist_{digit}_scale{scale:02}_{number:04}.AEDAT": content
         for digit in (1, 2, 7)
         for scale in (4, 8)
         for number in (1, 900, 901)
@@ -178,3 +177,10 @@ def test_fashion_labels_must_fit(fashion, root, labels, message):
     (fashion / "t10k-labels-idx1-ubyte").write_bytes(writers.idx_bytes(np.array(labels)))
     with pytest.raises(DataError, match=message):
         FashionMNIST(source=fashion, root=root).prepare()
+
+
+def test_the_example_in_the_manual_runs(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    manual = (CONF.parent / "docs" / "own-data.md").read_text(encoding="utf-8")
+    exec(manual.split("```python")[1].split("```")[0], {})
+    assert capsys.readouterr().out.startswith("80 training and 20 test examples, 2 classes; 40 inputs")
