@@ -56,6 +56,11 @@ from .learning.protocol import Learner as Learner
 from .learning.protocol import Scores as Scores
 from .learning.rule import Rule as Rule
 from .learning.rule import Task as Task
+from .results import plots as plots
+from .results.loading import load as load
+from .results.loading import load_metrics as load_metrics
+from .results.report import report as report
+from .results.series import summarise as summarise
 from .seeds import Seeds as Seeds
 from .snn.glm import GLM as GLM
 from .snn.lif import ALIF as ALIF

@@ -1,0 +1,15 @@
+"""Write the figures and one self-contained report.html into the folder of a run or a sweep."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from fedsnn.cli.console import Parser
+
+
+def main(arguments: Sequence[str]) -> None:
+    parser = Parser("report", __doc__)
+    parser.add_argument("folder", type=Path, metavar="RUN_OR_SWEEP", help="finished or not")
+    folder = parser.parse_args(arguments).folder
+    from fedsnn.results.report import report
+
+    print(f"Wrote {report(folder)}, with its figures in {folder / 'figures'}")

@@ -1,0 +1,25 @@
+"""Figures of runs and sweeps. Each function returns a matplotlib figure, and leaves pyplot alone.
+
+`results` is the folder of a run or a sweep, or a table from `fedsnn.load` or `fedsnn.load_metrics`, perhaps
+filtered. Trials and seeds are averaged, and every other setting that varies gets its own line. Where a
+function takes `axes`, it can draw into a panel of your own figure.
+"""
+
+from fedsnn.results.plots.accuracy import accuracy_against, accuracy_against_bytes, accuracy_against_tau
+from fedsnn.results.plots.curves import client_losses, learning_curves
+from fedsnn.results.plots.filters import learned_filters
+from fedsnn.results.plots.predictions import class_holdings, confusion_matrix, spike_rasters
+from fedsnn.results.plots.style import panels
+
+__all__ = [
+    "accuracy_against",
+    "accuracy_against_bytes",
+    "accuracy_against_tau",
+    "class_holdings",
+    "client_losses",
+    "confusion_matrix",
+    "learned_filters",
+    "learning_curves",
+    "panels",
+    "spike_rasters",
+]

@@ -1,0 +1,133 @@
+"""The look that all figures share."""
+
+import io
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+from matplotlib.text import Text
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+
+from fedsnn.errors import UsageError
+
+# Okabe and Ito's colours, less the yellow that fades on white. Markers tell lines apart without colour.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*")
+DASHES = ("-", "--", ":", "-.")
+MOST_LINES = 14
+MOST_TICKS = 24
+
+
+class NothingToDraw(UsageError):
+    """These results lack what a figure shows. The report leaves that figure out, and says why."""
+
+
+class NotebookFigure(Figure):
+    def _repr_png_(self) -> bytes:
+        """Notebooks show other figures only once pyplot has been loaded."""
+        image = io.BytesIO()
+        self.savefig(image, format="png")
+        return image.getvalue()
+
+
+def panels(
+    rows: int = 1, columns: int = 1, size: tuple[float, float] = (5.0, 3.8), **options: Any
+) -> tuple[Figure, list[Axes]]:
+    """A figure and its axes, row by row. `size` is that of one, in inches; `options` go to `subplots`."""
+    figure = NotebookFigure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
+    return figure, list(figure.subplots(rows, columns, squeeze=False, **options).flat)
+
+
+def line_style(index: int) -> dict[str, Any]:
+    return {
+        "color": COLOURS[index % len(COLOURS)],
+        "marker": MARKERS[index % len(MARKERS)],
+        "linestyle": DASHES[index // len(COLOURS) % len(DASHES)],
+        "markersize": 5,
+    }
+
+
+def split_name(table: pd.DataFrame) -> str:
+    """ "Test" or "Validation". Where a table mixes them, the legend says which line is which."""
+    splits = sorted(map(str, table["split"].dropna().unique())) if "split" in table else []
+    return " or ".join(splits).capitalize()
+
+
+def result_label(table: pd.DataFrame, value: str) -> tuple[str, float]:
+    """The label of a result's axis, and the factor to its unit."""
+    names = {
+        "accuracy": f"{split_name(table)} accuracy (%)",
+        "worst_client_accuracy": f"{split_name(table)} accuracy of the worst client (%)",
+        "loss": f"{split_name(table)} loss (nats)",
+        "validation_accuracy": "Validation accuracy (%)",
+        "validation_loss": "Validation loss (nats)",
+        "hidden_rate": "Hidden firing rate (spikes per step)",
+        "output_rate": "Output firing rate (spikes per step)",
+    }
+    return names.get(value, value).strip(), 100 if value.endswith("accuracy") else 1
+
+
+def spread_note(trials: Sequence[float], marks: str) -> str:
+    fewest, most = int(min(trials)), int(max(trials))
+    if most == 1:
+        return "One trial"
+    return f"Mean of {fewest if fewest == most else f'{fewest} to {most}'} trials; {marks}: 95% confidence"
+
+
+def plain_log_ticks(axis: Axis, formatter: Any = None) -> None:
+    low, high = axis.get_view_interval()
+    steps = (1,) if high / low > 300 else (1, 2, 5) if high / low > 5 else (1, 1.5, 2, 3, 4, 5, 6, 8)
+    axis.set_major_locator(LogLocator(subs=steps))
+    axis.set_major_formatter(formatter or FuncFormatter(lambda value, _: f"{value:g}"))
+    axis.set_minor_formatter(NullFormatter())
+
+
+def name_ticks(axis: Axis, names: Sequence[str]) -> None:
+    """Classes or clients along an axis of an image: all of them, or an even choice."""
+    places = range(0, len(names), -(-len(names) // MOST_TICKS))
+    upright = axis.axis_name == "x" and max(map(len, names)) > 3  # type: ignore[attr-defined]
+    texts = [shortened(names[place], 20) for place in places]
+    axis.set_ticks(places, texts, rotation=90 * upright, parse_math=False)
+
+
+def shortened(text: str, width: int) -> str:
+    return text if len(text) <= width else f"{text[: width // 2]}…{text[-((width - 1) // 2) :]}"
+
+
+def dress(axes: Axes, x: str, y: str, note: str = "") -> None:
+    axes.set(xlabel=x, ylabel=y)
+    axes.set_title(note, loc="right", fontsize=8, color="0.35", pad=3)
+    axes.grid(color="0.9")
+    axes.set_axisbelow(True)
+    axes.spines[["top", "right"]].set_visible(False)
+
+
+def add_legend(axes: Axes, handles: Sequence[Artist], labels: Sequence[str], *, beside: bool) -> None:
+    """Beside the plot, in a figure that grows to hold it; or inside a panel of the user's."""
+    if not any(labels):
+        return
+    texts = [textwrap.fill(shortened(label, 130), 46) for label in labels]
+    if not beside:
+        axes.legend(handles, texts, fontsize=9, framealpha=0.85, edgecolor="none")
+        return
+    figure, lines = figure_of(axes), [line for text in texts for line in text.splitlines()]
+    figure.legend(handles, texts, loc="outside right center", fontsize=9, frameon=False)
+    width, height = figure.get_size_inches()
+    figure.set_size_inches(width + 0.7 + 0.07 * max(map(len, lines)), max(height, 0.2 * len(lines)))
+
+
+def figure_of(axes: Axes) -> Figure:
+    return axes.figure.figure  # through a subfigure, if there is one
+
+
+def finished(artist: Figure | Axes) -> Figure:
+    """Names are the user's text: a pair of dollar signs in one is no formula."""
+    for text in artist.findobj(Text):
+        if "mathdefault" not in text.get_text():  # as matplotlib's own tick labels may have
+            text.set_parse_math(False)
+    return artist if isinstance(artist, Figure) else figure_of(artist)
