@@ -1,6 +1,6 @@
 """A small convolutional snnTorch network with batch normalisation, as a federated learner.
 
-    python -m fedsnn train data=nmnist rule=bptt model=module model.factory=experiments.rules.conv_net.ConvNet
+python -m fedsnn train data=nmnist rule=bptt model=module model.factory=experiments.rules.conv_net.ConvNet
 """
 
 import snntorch

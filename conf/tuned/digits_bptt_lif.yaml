@@ -1,0 +1,3 @@
+# @package _global_
+defaults:
+  - digits_eprop_and_bptt

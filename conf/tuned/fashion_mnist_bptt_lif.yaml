@@ -1,0 +1,3 @@
+# @package _global_
+defaults:
+  - fashion_mnist_eprop_and_bptt

@@ -1,0 +1,4 @@
+# @package _global_
+examples: 9600
+rule:
+  batch: 8

@@ -1,0 +1,70 @@
+"""Train e-prop, export it, and compare the classes that snnTorch and Norse then predict on the test set.
+
+pip install --no-deps norse
+python -m experiments.rules.export_check --recordings FOLDER
+"""
+
+import contextlib
+import io
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import nir
+import norse.torch
+import numpy as np
+import torch
+from snntorch.import_nir import import_from_nir
+
+import fedsnn
+from experiments.rules.ledger import Ledger, Row
+from experiments.rules.methods import problem_overrides
+from experiments.rules.tasks import RESULTS, Files, parser
+from fedsnn.results.arrays import open_arrays
+
+SNNTORCH_DT = 1e-4  # the only step that its importer knows
+
+
+def with_norse(path: Path) -> torch.nn.Module:
+    graph = nir.read(path)
+    return norse.torch.from_nir(graph, dt=graph.metadata["dt"])
+
+
+def with_snntorch(path: Path) -> torch.nn.Module:
+    graph = nir.read(path)
+    graph.nodes["hidden"].tau *= SNNTORCH_DT / graph.metadata["dt"]
+    with contextlib.redirect_stdout(io.StringIO()):
+        return import_from_nir(graph)
+
+
+@torch.no_grad()
+def predictions(load: Callable[[Path], torch.nn.Module], path: Path, test: fedsnn.Spikes) -> np.ndarray:
+    network, state, logits = load(path), None, 0
+    for step in range(test.steps):
+        inputs = torch.from_numpy(test.dense_rows(np.arange(len(test)) * test.steps + step)).float()
+        output, state = network(inputs, state)
+        logits = logits + output
+    return logits.argmax(1).numpy()
+
+
+def measure(data: str, files: Files) -> Row:
+    config = fedsnn.compose(
+        *problem_overrides(data, files), "rule=eprop", "test_interval=0", "client_losses=false"
+    )
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, path = Path(scratch, "run"), Path(scratch, "model.nir")
+        fedsnn.load_model(fedsnn.train(config, folder).folder).export_nir(path)
+        with open_arrays(next(folder.rglob("predictions.h5")), "predictions") as file:
+            ours, test = file.read()["predictions"][0], files.store(data).read("test")
+        loaders = {"norse": with_norse, "snntorch": with_snntorch}
+        same = {name: int((predictions(load, path, test) == ours).sum()) for name, load in loaders.items()}
+    return {"test_examples": len(test), **same}
+
+
+if __name__ == "__main__":
+    arguments = parser(__doc__).parse_args()
+    torch.set_num_threads(1)
+    for name in arguments.data:
+        Ledger(RESULTS / "rules_export.csv").once(
+            {"data": name}, lambda name=name: measure(name, Files(arguments.root, arguments.recordings))
+        )
