@@ -64,6 +64,4 @@ if __name__ == "__main__":
         if " " in peer["curve_seconds"].iloc[0]:
             target = peer["accuracy"].mean()
             ours, theirs = seconds_to(target, eprop), seconds_to(target, peer)
-            print(
-                f"  to {target:.1%}: eprop {ours:.2f} s, peer {theirs:.2f} s, {theirs / ours:.1f} times sooner"
-            )
+            print(f"  to {target:.1%}: eprop {ours:.2f} s, peer {theirs:.2f} s, ratio {theirs / ours:.1f}")

@@ -2,8 +2,9 @@
 
     python -m experiments.rules.tune --recordings FOLDER
 
-Both start from the same point, found by trying e-prop informally on validation data. Each key in turn is then moved, up or else
-down, for as long as the loss falls: the cross-entropy plus the error rate, which alone is too coarse.
+Both start from the same point, found by trying e-prop informally on validation data. Each key in turn is
+then moved, up or else down, for as long as the loss falls. That loss is the cross-entropy plus the error
+rate, which alone is too coarse.
 """
 
 import dataclasses

@@ -18,6 +18,9 @@ class LIF(Model):
     readout_decay: Share = 1.0  # 1 weighs all steps alike; less favours the last ones
     init_gain: Positive = 1.0  # the spread of the first potentials, in thresholds
 
+    def size_estimate(self, inputs: int, classes: int) -> int:
+        return self.hidden * (inputs + classes + self.hidden * (self.topology == "recurrent"))
+
 
 @dataclass(frozen=True, kw_only=True)
 class ALIF(LIF):
