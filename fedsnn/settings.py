@@ -2,7 +2,6 @@
 
 import dataclasses
 import difflib
-import functools
 import math
 import numbers
 import os
@@ -120,7 +119,7 @@ def target_name(kind: type) -> str:
 
 
 def flatten(nested: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in nested.items():
         flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
     return flat
@@ -138,7 +137,6 @@ class _Mismatch(Exception):
     pass
 
 
-@functools.cache
 def _hints(kind: Any) -> dict[str, Any]:
     hints = typing.get_type_hints(kind, include_extras=True)
     return {field.name: hints[field.name] for field in dataclasses.fields(kind)}

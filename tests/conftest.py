@@ -1,7 +1,10 @@
+import logging
+import os
 from pathlib import Path
 
 import pytest
 
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests run side by side, and idle threads spin
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 
@@ -45,3 +48,14 @@ def pool():
 
     with fedsnn.Workers() as workers:
         yield workers
+
+
+@pytest.fixture(autouse=True)
+def own_logging():
+    """The command line and Hydra set logging up for the process, which would reach into later tests."""
+    loggers = [logging.getLogger(), logging.getLogger("fedsnn")]
+    before = [(logger.handlers[:], logger.level, logger.propagate) for logger in loggers]
+    yield
+    for logger, (handlers, level, propagate) in zip(loggers, before, strict=True):
+        logger.handlers, logger.propagate = handlers, propagate
+        logger.setLevel(level)

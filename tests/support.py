@@ -58,7 +58,8 @@ def sha(result):
 def outcome(result):
     """All of a run that must not depend on how it was carried out."""
     trials = [
-        {key: value for key, value in trial.items() if key != "train_seconds"} for trial in result.trials
+        {key: value for key, value in trial.items() if not key.endswith("_seconds")}
+        for trial in result.trials
     ]
     arrays = {path.name: path.read_bytes() for path in result.folder.glob("*.npy")}
     return trials, (result.folder / "metrics.csv").read_text(), arrays

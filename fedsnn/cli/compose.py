@@ -26,7 +26,7 @@ CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / 
 
 
 def compose(*overrides: str) -> "Config":
-    """The config that `train` would use with these overrides, with the settings tuned for its data and rule."""
+    """The config that `train` would use with these overrides, tuned settings included."""
     prepared = [quoted(override) for override in overrides]
     with explained(prepared):
         return to_config(_compose(prepared), prepared)
@@ -99,6 +99,7 @@ def _explain(error: Exception, overrides: Sequence[str]) -> str:
         if close and (not group or leaves.get(close[0]) in siblings):
             return f"There is no key {key}. Did you mean {leaves.get(close[0], close[0])}?"
         if group and siblings:
-            return f"The chosen {group} has no key {key}. It has: {', '.join(name.rpartition('.')[2] for name in siblings)}."
+            names = ", ".join(name.rpartition(".")[2] for name in siblings)
+            return f"The chosen {group} has no key {key}. It has: {names}."
         return f"There is no key {key} with these choices. `train --help` lists the keys."
     return " ".join(text.split("\n\n")[0].split())

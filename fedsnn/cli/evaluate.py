@@ -37,7 +37,8 @@ def main(arguments: Sequence[str]) -> None:
     scores = evaluate(options.run, data, which=which, **changes)
     for score in scores:
         print(
-            f"trial {score.trial}: accuracy {score.accuracy:.2%}, loss {score.loss:.4f}, on {score.examples:,} {score.split} examples"
+            f"trial {score.trial}: accuracy {score.accuracy:.2%}, loss {score.loss:.4f}, "
+            f"on {score.examples:,} {score.split} examples"
         )
     if len(scores) > 1:
         accuracies = [score.accuracy for score in scores]

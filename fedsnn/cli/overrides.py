@@ -17,7 +17,8 @@ FLAGS_WITH_VALUES = ("--config-dir", "-cd", "--config-path", "-cp", "--config-na
 
 def split_flags(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
     """Hydra's flags, and the overrides, which it refuses to find between flags."""
-    flags, overrides = [], []
+    flags: list[str] = []
+    overrides: list[str] = []
     for before, argument in zip(["", *arguments], arguments, strict=False):
         is_value = before in FLAGS_WITH_VALUES or (
             before.startswith("-") and before not in ("-m", "--multirun") and "=" not in argument
@@ -31,7 +32,7 @@ def key_of(override: str) -> str:
 
 
 def quoted(override: str, *, sweeping: bool = False) -> str:
-    """Paths and names stay text, whatever they hold. In a sweep, commas part them unless such a path exists."""
+    """Paths and names stay text. In a sweep, commas part them unless such a path exists."""
     key, equals, value = override.partition("=")
     if key_of(key) not in TEXT_KEYS or not equals or value == "null" or value.startswith(("'", '"', "[[")):
         return override

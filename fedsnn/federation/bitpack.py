@@ -37,7 +37,7 @@ def unpack(data: Bytes, count: int, bits: int) -> Numbers:
     held, held_bits, at = 0, 0, 0
     for index in range(count):
         while held_bits < bits:
-            held |= np.int64(data[at]) << held_bits
+            held |= data[at] << held_bits
             held_bits, at = held_bits + 8, at + 1
         numbers[index] = held & ((1 << bits) - 1)
         held, held_bits = held >> bits, held_bits - bits

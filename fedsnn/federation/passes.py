@@ -74,7 +74,7 @@ def column_squares(weights: Array, reference: Array, rows: int, period: int) -> 
 
 
 @kernel
-def largest_magnitude(bits: Array) -> int:
+def largest_magnitude(bits: Array) -> np.int32:
     """The bits of the largest absolute value among float32 numbers, given as int32."""
     largest = np.int32(0)
     for index in range(len(bits)):

@@ -95,7 +95,7 @@ class Selector:
         is_sparse = len(changed) < 0.9 * len(groups) * self.layout.synapses
         return self.ascending_entries(changed) if is_sparse else self.groups(groups)
 
-    def squared_norms(self, weights: Vector, reference: Vector) -> NDArray[np.floating]:
+    def squared_norms(self, weights: Vector, reference: Vector) -> np.ndarray:
         """Of each group's difference."""
         rows, column_groups = self._table
         squares = passes.column_squares(weights, reference, rows, len(column_groups))

@@ -103,7 +103,7 @@ class FedAdam(FedAvg):
         state = context.state
         state["m"] = _flushed(self.beta1 * state.get("m", 0.0) + (1 - self.beta1) * average)
         state["v"] = _flushed(self.beta2 * state.get("v", self.epsilon**2) + (1 - self.beta2) * average**2)
-        return self.lr * state["m"] / (np.sqrt(state["v"]) + self.epsilon)
+        return (self.lr * state["m"] / (np.sqrt(state["v"]) + self.epsilon)).astype(np.float32)
 
 
 @dataclass(frozen=True, kw_only=True)

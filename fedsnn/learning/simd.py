@@ -1,18 +1,19 @@
 """The few primitives for compiled kernels that numba cannot make fast by itself.
 
-A numba loop that sums rows loads and stores its total for every row. These keep a block of the total in
-vector registers instead. Each element is still summed in row order, so the block size changes no result.
-The last axis of every array must be contiguous, and nothing is bounds-checked.
+A numba loop that sums rows loads and stores its total for every row. The row sums here keep a block of the
+total in vector registers instead. Each element is still summed in row order, so the block size changes no
+result. The last axis of every array must be contiguous, and nothing is bounds-checked.
 """
 
 from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import njit, types
+from numba import extending, njit, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import models, register_model
 
+intrinsic: Any = extending.intrinsic  # its own annotations count the typing context as an argument
 LANES = 8
 BLOCK = 64  # floats, which fill half of AVX2's registers
 

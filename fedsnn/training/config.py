@@ -116,11 +116,11 @@ class Config(Settings):
         return [
             (
                 not self.federates and set_for_rounds,
-                f"strategy=none has no rounds, so it cannot use {' or '.join(set_for_rounds)}. Leave that out.",
+                f"strategy=none has no rounds: leave out {' and '.join(set_for_rounds)}.",
             ),
             (
                 robust and self.rate is not None,
-                f"{strategy} over sparse messages would mostly see the zeros of unsent values. Leave out rate.",
+                f"{strategy} over sparse messages would mostly see unsent zeros. Leave out rate.",
             ),
             (robust and sums, f"{strategy} needs each message, and this channel delivers only their sum."),
             (
@@ -137,7 +137,7 @@ class Config(Settings):
             ),
             (
                 paper and not self.strategy.adds_the_mean,
-                f"uplink=paper replaces the global weights, so {strategy} has no difference to act on. Use uplink=basis.",
+                f"uplink=paper gives {strategy} no difference to act on. Use uplink=basis.",
             ),
             (
                 paper and self.downlink != Downlink(),

@@ -58,7 +58,8 @@ def closing_summary(summary: dict[str, Any]) -> str:
     faults = sum(len(trial["faults"]) for trial in trials)
     return (
         f"{summary['split'].capitalize()} accuracy: {accuracy}, on {trials[0]['test_examples']:,} examples\n"
-        f"Sent {byte_size(up)} up and {byte_size(down)} down in {rounds:,.0f} rounds; trained for {seconds:.1f} s"
+        f"Sent {byte_size(up)} up and {byte_size(down)} down in {rounds:,.0f} rounds; "
+        f"trained for {seconds:.1f} s"
         + (" (means over the trials)" if len(trials) > 1 else "")
         + (f"\nThe guard found {faults} faulty clients: see `faults` in summary.json" if faults else "")
     )

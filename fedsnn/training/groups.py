@@ -27,7 +27,8 @@ class Membership:
         bulk = None
         if backend == "nccl":
             torch.cuda.set_device(device)
-            bulk = dist.ProcessGroupNCCL(dist.PrefixStore("nccl", self.store), self.rank, self.size)
+            store, options = dist.PrefixStore("nccl", self.store), dist.ProcessGroupNCCL.Options()
+            bulk = dist.ProcessGroupNCCL(store, self.rank, self.size, options)
         peers = range(1, self.size) if self.rank == 0 else [0]
         return [Link(self.group, peer, bulk, device) for peer in peers]
 

@@ -53,7 +53,7 @@ class Plan:
         self.updates = self.steps // self.steps_per_update
         if not self.updates:
             raise UsageError(
-                f"examples={examples} is less than one local update ({self.steps_per_update} steps). Raise it."
+                f"examples={examples} is less than one local update of {self.steps_per_update} steps."
             )
         tau = config.updates_per_round
         self.tau = self.updates if tau == "inf" or not config.federates else min(tau, self.updates)

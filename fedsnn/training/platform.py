@@ -57,7 +57,7 @@ def rank_device(config: Config, local_rank: int, local_ranks: int) -> str:
 
 
 class StopRequest:
-    """Turns Ctrl-C and SIGTERM into a flag, so that work can stop where it is safe. A second Ctrl-C is at once."""
+    """Turns Ctrl-C and SIGTERM into a flag, to stop where it is safe. A second Ctrl-C stops at once."""
 
     def __init__(self) -> None:
         self.signal = 0

@@ -14,7 +14,7 @@ from fedsnn.training.rounds import Rounds
 from fedsnn.training.saved_model import save_model
 
 
-def record_trial(rounds: Rounds, final: Assessment, train_seconds: float) -> dict[str, Any]:
+def record_trial(rounds: Rounds, final: Assessment, seconds: dict[str, float]) -> dict[str, Any]:
     setup, server, progress = rounds.setup, rounds.server, rounds.progress
     plan, config = setup.plan, setup.plan.config
     models = (
@@ -32,7 +32,7 @@ def record_trial(rounds: Rounds, final: Assessment, train_seconds: float) -> dic
         [np.bincount(train_labels[shard], minlength=plan.task.classes) for shard in setup.shards]
     )
     predictions = np.stack([result.predictions for result in final.reported])
-    arrays = {
+    arrays: dict[str, np.ndarray] = {
         "examples": plan.scored[1],
         "labels": labels,
         "predictions": predictions,
@@ -66,7 +66,7 @@ def record_trial(rounds: Rounds, final: Assessment, train_seconds: float) -> dic
         "steps": progress.step,
         "rounds": server.rounds,
         **costs.total_costs(spent),
-        "train_seconds": train_seconds,
+        **seconds,
         "weights_sha256": hashlib.sha256(b"".join(model.astype("<f4").data for model in models)).hexdigest(),
         "best": best,
         "faults": [str(fault) for fault in rounds.faults.values()],

@@ -173,15 +173,13 @@ class Run:
 
     def _announce(self) -> None:
         plan, config, setup = self.plan, self.plan.config, self.first
-        workers = self.workers.count(config)
+        workers, rule = self.workers.count(config), type(config.rule).__name__
         place = f"on {workers} {config.backend} worker ranks" if workers else "in this process"
         rounds = (
             f"a round every {plan.tau * plan.steps_per_update:,} steps" if config.federates else "no rounds"
         )
         log.info(f"Data: {plan.store.describe()}")
-        log.info(
-            f"{type(config.rule).__name__} on the {setup.engine.name} engine, {config.clients:,} clients {place}"
-        )
+        log.info(f"{rule} on the {setup.engine.name} engine, {config.clients:,} clients {place}")
         log.info(f"examples={config.examples} rule.lr={plan.lr:g}: {plan.steps:,} steps a client, {rounds}")
         if config.workers not in (None, workers):
             log.info(f"workers={config.workers} is more than there are clients, so {workers} are used.")

@@ -116,7 +116,8 @@ def evaluate(
     """
     if unknown := changes.keys() - {"split", "test_examples", "engine", "device"}:
         raise UsageError(
-            f"{', '.join(sorted(unknown))} cannot change a trained model. Evaluation takes data, split, test_examples, engine and device."
+            f"{', '.join(sorted(unknown))} cannot change a trained model. "
+            "Evaluation takes data, split, test_examples, engine and device."
         )
     trials = len(RunFolder(run).read_summary()["trials"]) if Path(run).expanduser().is_dir() else 1
     models = [load_model(run, trial, which) for trial in range(max(trials, 1))]

@@ -40,7 +40,8 @@ class Trial:
         display = ProgressDisplay(self.config.num_ite, self.config.split)
         self.monitors = [*self.config.monitor.monitors(keep_best=keep_best), display]
         self._client_losses: list[list[float]] = []
-        self._train_seconds, self._stride = 0.0, 4  # local updates
+        self._seconds = {"train_seconds": 0.0, "evaluation_seconds": 0.0}
+        self._stride = 4  # local updates
 
     def run(self, initial_weights: Callable[[], Vector]) -> dict[str, Any]:
         """Train, write the trial's files, and return its entry for the summary."""
@@ -56,7 +57,7 @@ class Trial:
                 stack.callback(monitor.on_end, self.progress)
             if not checkpoint:
                 if self.plan.test_interval:
-                    self._evaluate(survey_clients(self.rounds))
+                    self._evaluate(self._survey())
                 self.rounds.open()
             final = self._train()
         if self.config.client_losses:
@@ -64,7 +65,7 @@ class Trial:
             self.folder.write_client_losses(
                 self.setup.trial, self.config.num_ite, steps, np.array(self._client_losses)
             )
-        return record_trial(self.rounds, final, self._train_seconds)
+        return record_trial(self.rounds, final, self._seconds)
 
     def _create(self, weights: Vector) -> None:
         self.progress = Progress(
@@ -79,8 +80,8 @@ class Trial:
                 if self.stop.signal or self.checkpoints.due:
                     self._save()
                     if self.stop.signal:
-                        message = f"Stopped with a checkpoint at step {self.progress.step} of trial {self.setup.trial}."
-                        raise Interrupted(message, self.stop.signal)
+                        place = f"step {self.progress.step} of trial {self.setup.trial}"
+                        raise Interrupted(f"Stopped with a checkpoint at {place}.", self.stop.signal)
         except ClientDiverged as error:
             if self.config.guard.panic:
                 self._save_panic(error.fault)
@@ -101,8 +102,7 @@ class Trial:
         if evaluates or not at_round:
             self._timed(rounds.train_until, step)
         if evaluates:
-            rounds.inspect()
-            surveys = survey_clients(rounds)
+            surveys = self._survey()
         if at_round:
             self._timed(rounds.train_and_exchange)
         for monitor in self.monitors:
@@ -121,12 +121,21 @@ class Trial:
         began, first_step = time.perf_counter(), self.progress.step
         action(*arguments)
         seconds = time.perf_counter() - began
-        self._train_seconds += seconds
+        self._seconds["train_seconds"] += seconds
         if updates := (self.progress.step - first_step) // self.plan.steps_per_update:
             self._stride = max(int(STRIDE_SECONDS * updates / max(seconds, 1e-6)), 1)
 
+    def _survey(self) -> list[State]:
+        began = time.perf_counter()
+        self.rounds.inspect()
+        surveys = survey_clients(self.rounds)
+        self._seconds["evaluation_seconds"] += time.perf_counter() - began
+        return surveys
+
     def _evaluate(self, surveys: list[State]) -> Assessment:
+        began = time.perf_counter()
         assessment = assess(self.rounds, surveys)
+        self._seconds["evaluation_seconds"] += time.perf_counter() - began
         self.progress.rows.append(assessment.row)
         self._client_losses.append([own.loss for own in assessment.own])
         self.folder.append_metrics(assessment.row)
@@ -138,7 +147,7 @@ class Trial:
         self.rounds.inspect()
         progress = self.progress
         header = {name: getattr(progress, name) for name in ("step", "rows", "lr_factor", "stopping")}
-        header |= {"client_losses": self._client_losses, "train_seconds": self._train_seconds}
+        header |= {"client_losses": self._client_losses, "seconds": self._seconds}
         header["faults"] = list(self.rounds.faults.values())
         own = nest("server", self.rounds.server.state()) | nest("monitors", progress.state)
         self.checkpoints.write(progress.step, header, itertools.chain([own], self._client_states()))
@@ -156,7 +165,7 @@ class Trial:
             self.progress.state = file.read("monitors")
         for name in ("step", "rows", "lr_factor", "stopping"):
             setattr(self.progress, name, header[name])
-        self._client_losses, self._train_seconds = header["client_losses"], header["train_seconds"]
+        self._client_losses, self._seconds = header["client_losses"], header["seconds"]
         self.rounds.faults = {fault[0]: Fault(*fault) for fault in header["faults"]}
         log.info(f"Resuming trial {self.setup.trial} from step {self.progress.step:,}.")
 

@@ -1,13 +1,28 @@
 """Compiling, or loading what is compiled, before the clock starts."""
 
+import logging
+import threading
+
 import numpy as np
 
 from fedsnn.federation.client import Cohort
 from fedsnn.federation.server import Server
 from fedsnn.training.plan import Setup
 
+NOTICE_SECONDS = 5
+NOTICE = "Compiling the engine. That takes up to a minute, the first time only."
+
 
 def warm_up(setup: Setup) -> None:
+    notice = threading.Timer(NOTICE_SECONDS, logging.getLogger("fedsnn").info, [NOTICE])
+    notice.start()
+    try:
+        _rehearse(setup)
+    finally:
+        notice.cancel()
+
+
+def _rehearse(setup: Setup) -> None:
     """Take a throwaway client through one update, one round and one evaluation."""
     weights = setup.engine.initial_parameters(setup.seeds.generator("warm-up"))
     example = setup.plan.store.read("train", setup.shards[0][:1])

@@ -33,7 +33,7 @@ def learner_of(engine, model=(), rule=(), deltas=5, shard=SHARD, client=0):
 @pytest.mark.parametrize(("model", "rule", "deltas"), CASES)
 def test_engines_agree(model, rule, deltas):
     (compiled, start), (plain, _) = (learner_of(engine, model, rule, deltas) for engine in ENGINES)
-    rates = np.linspace(1e-3, 1e-4, 520 // deltas) / deltas
+    rates = np.linspace(2e-4, 2e-5, 520 // deltas) / deltas  # at higher rates, learning amplifies rounding
     for learner in (compiled, plain):
         learner.advance(rates[:3])
         learner.set_parameters(learner.parameters() * np.float32(0.9))

@@ -69,7 +69,6 @@ def test_xor_is_solved_only_with_the_learning_signal(signal):
     learner = engine.learner(engine.initial_parameters(generator), train, Seeds((0,)))
     learner.advance(3e-3 * rule.schedule_factors(range(48000), 48000))
     accuracy = (engine.score(learner.peek(), test, generator).evidence.argmax(1) == test.labels).mean()
-    print(accuracy)
     assert accuracy > 0.95 if signal else accuracy < 0.8
 
 

@@ -88,7 +88,7 @@ def clear(values: Array) -> None:
 
 
 @subkernel
-def sigmoid(potential: float) -> float:
+def sigmoid(potential: float) -> np.float32:
     return np.float32(1) / (np.float32(1) + math.exp(-potential))
 
 
@@ -122,7 +122,7 @@ def record(wiring: Wiring, ring: Ring, synaptic: Array, place: int, spiking: Arr
 def stored_potential(
     wiring: Wiring, ring: Ring, rotation: int, own_weights: Array, own_traces: Array, potential: Array
 ) -> None:
-    """u from the stored weights. `own_traces` gets the last rows of (x of the neuron itself, y, 1)."""
+    """u from the stored weights. `own_traces` gets (x of the neuron itself, y, 1), or its last rows."""
     clear(potential)
     mix_rows(potential, ring.sums_by_basis, wiring.ring_bases[rotation])
     filters = wiring.ring_own_filters[rotation]

@@ -136,7 +136,7 @@ class TorchEngine(FLSNNEngine):
         self.advance_together(cast(Sequence[TorchLearner], learners), learning_rates)
 
     def advance_together(self, learners: Sequence["TorchLearner"], rates: Rates) -> None:
-        """Batch the learners that are at the same place within an example: all of them, but for stragglers."""
+        """Batch the learners that are at the same place within an example: all but stragglers."""
         in_step = defaultdict(list)
         for learner in learners:
             in_step[learner.stream.taught % self.task.steps].append(learner)

@@ -1,0 +1,67 @@
+"""What earlier releases stored still opens whole."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+import fedsnn
+from fedsnn.results import arrays
+from tests.support import ROOT, tiny_arrays
+
+
+@pytest.fixture(params=sorted(path.name for path in (ROOT / "tests" / "fixtures").glob("v*")))
+def stored(request, tmp_path):
+    return shutil.copytree(ROOT / "tests" / "fixtures" / request.param, tmp_path / "stored")
+
+
+def recorded(folder):
+    return json.loads((folder / "summary.json").read_text())["trials"][0]
+
+
+def test_a_data_set_opens(stored):
+    spikes, labels = tiny_arrays(120)
+    read = fedsnn.Store(stored / "data.h5").read("train")
+    assert np.array_equal(read.dense(), spikes)
+    assert np.array_equal(read.labels, labels)
+
+
+@pytest.mark.parametrize("name", ["flsnn", "eprop"])
+def test_a_run_loads_and_its_models_score_as_they_did(stored, name):
+    trial, data = recorded(stored / name), fedsnn.HDF5(source=stored / "data.h5")
+    assert fedsnn.load(stored / name).accuracy.tolist() == [trial["accuracy"]]
+    assert fedsnn.load_metrics(stored / name).step.tolist() == [0, 80, 160, 240]
+    assert fedsnn.evaluate(stored / name, data)[0].loss == pytest.approx(trial["loss"], rel=1e-4)
+    assert fedsnn.evaluate(stored / name, data, which="best")[0].loss == pytest.approx(
+        trial["best"]["loss"], rel=1e-4
+    )
+    assert fedsnn.plots.confusion_matrix(stored / name).axes[0].images[0].get_array().shape == (4, 4)
+
+
+@pytest.mark.parametrize("name", ["flsnn", "eprop"])
+def test_a_checkpoint_resumes_to_the_recorded_result(stored, name, caplog):
+    with caplog.at_level("INFO", "fedsnn"):
+        result = fedsnn.resume(stored / f"{name}_interrupted", {"data.source": stored / "data.h5"})
+    assert "Resuming trial 0" in caplog.text
+    assert result.trials[0]["loss"] == pytest.approx(recorded(stored / name)["loss"], rel=1e-3)
+
+
+def test_a_sweep_loads(stored):
+    table = fedsnn.load(stored / "sweep")
+    assert table.tau.tolist() == [4, 8]
+    assert (
+        table.accuracy.tolist() == np.load(stored / "sweep" / "test_accuracies_r_0.500000.npy")[:, 0].tolist()
+    )
+
+
+def test_a_newer_format_asks_for_an_upgrade(stored, monkeypatch):
+    summary = stored / "flsnn" / "summary.json"
+    summary.write_text(json.dumps(json.loads(summary.read_text()) | {"format": 99}))
+    with pytest.raises(fedsnn.DataError, match="upgrade"):
+        fedsnn.evaluate(stored / "flsnn")
+    with monkeypatch.context() as future:
+        future.setitem(arrays.FORMATS, "model", 99)
+        arrays.write_arrays(stored / "new.h5", "model", {}, [])
+    with pytest.raises(fedsnn.DataError, match="upgrade"):
+        fedsnn.load_model(stored / "new.h5")
