@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from fedsnn.training.workers import Workers
 
 DATA_PATHS = ("source", "root")
-JOINING_SECONDS = 300.0
 
 
 def under_torchrun() -> bool:
@@ -79,7 +78,7 @@ def serve_training(flags: Sequence[str], own: Sequence[str]) -> NoReturn:
         )
         return {name: getattr(configs[0].data, name) for name in DATA_PATHS}, configs[0]
 
-    serve_torchrun(localise, JOINING_SECONDS)
+    serve_torchrun(localise)
 
 
 def serve_resuming(changes: dict[str, Any]) -> NoReturn:
@@ -87,4 +86,4 @@ def serve_resuming(changes: dict[str, Any]) -> NoReturn:
     from fedsnn.training.worker import serve_torchrun
 
     paths = {name: changes[f"data.{name}"] for name in DATA_PATHS if f"data.{name}" in changes}
-    serve_torchrun(lambda _: (paths, None), JOINING_SECONDS)
+    serve_torchrun(lambda _: (paths, None))

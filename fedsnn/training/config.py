@@ -152,6 +152,14 @@ class Config(Settings):
                 f"deltas does not apply to {rule}, which learns from whole examples. Use rule.batch.",
             ),
             (
+                self.rule.halve_every != Rule.halve_every and self.rule.schedule != "halving",
+                "rule.halve_every has no effect without rule.schedule=halving.",
+            ),
+            (
+                self.rule.lr_floor and self.rule.schedule == "constant",
+                "rule.lr_floor has no effect with rule.schedule=constant.",
+            ),
+            (
                 self.participation.faulty > self.clients,
                 f"participation.faulty={self.participation.faulty} is more than clients={self.clients}.",
             ),
@@ -177,6 +185,10 @@ class Config(Settings):
         if hasattr(model, "matrix"):
             model = replace(model, matrix=absolute(model.matrix))
         return replace(self, data=data, model=model, init_from=absolute(self.init_from))
+
+    def for_hosts(self) -> dict[str, Any]:
+        """The plain config without the monitors, which only rank 0 need be able to import."""
+        return to_plain(replace(self, monitor=Monitoring()))
 
     def identity(self) -> dict[str, Any]:
         """The keys that decide the result, flat, to compare ranks or a checkpoint by."""

@@ -155,6 +155,8 @@ class Run:
             raise
         result = RunResult(self.folder.path, self.folder.read_summary())
         log.info(repr(result))
+        if stop.signal:  # too late for this run, but not for a sweep around it
+            raise Interrupted("The run had just finished.", stop.signal)
         return result
 
     def _run_trials(self, trials: list[dict[str, Any]], stop: StopRequest) -> None:
@@ -162,7 +164,7 @@ class Run:
         # Compiling here, while the workers start, fills the cache that they then read.
         transport = self.workers.connect(config, meanwhile=partial(warm_up, self.first))
         cluster = Cluster(transport, config.clients, stop)
-        opening = {"config": to_plain(config), **self.workers.greeting}
+        opening = {"config": config.for_hosts(), **self.workers.greeting}
         cluster.open(opening, identity(self.plan, self.requested))
         for index in range(len(trials), config.num_ite):
             setup = Setup(self.plan, index) if index else self.first

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from fedsnn.training.groups import Membership
     from fedsnn.training.host import Host, Localiser
 
+JOINING_SECONDS = 6 * 3600  # rank 0 may first have a data set to download
 GRACE_SECONDS = 30  # rank 0 falls silent while it waits out a frozen peer, and must get to report that first
 _signals: list[int] = []
 
@@ -53,20 +54,21 @@ def _serve(
         serve(membership.group, links[0], answer, patience, _leave)
 
 
-def serve_torchrun(localise: "Localiser", timeout: float) -> NoReturn:
+def serve_torchrun(localise: "Localiser") -> NoReturn:
     _note_signals()
+    from fedsnn.training.config import Config
     from fedsnn.training.groups import join_torchrun
     from fedsnn.training.host import Host
     from fedsnn.training.workers import torchrun_device
 
-    membership, host = join_torchrun(timeout), Host(torchrun_device, localise)
+    membership, host = join_torchrun(JOINING_SECONDS), Host(torchrun_device, localise)
     links = membership.links(
         membership.store.get("backend").decode(), f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
     )
 
     def patience() -> timedelta:
         plan = getattr(host, "plan", None)
-        return timedelta(seconds=(plan.config.timeout if plan else timeout) + GRACE_SECONDS)
+        return timedelta(seconds=(plan.config.timeout if plan else Config.timeout) + GRACE_SECONDS)
 
     _serve(membership, host, links, patience)
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from fedsnn.errors import RunError, UsageError
 from fedsnn.federation.transport import InProcess, Transport
-from fedsnn.settings import flatten, to_plain
+from fedsnn.settings import flatten
 from fedsnn.training.config import Config
 from fedsnn.training.host import Host
 from fedsnn.training.platform import rank_device
@@ -48,13 +48,9 @@ class Workers:
 
     def device(self, config: Config) -> str:
         """Rank 0's. Raises `UsageError` if these ranks cannot carry out the run."""
-        targets = [
-            value
-            for key, value in flatten(to_plain(config)).items()
-            if "__main__" in str(value) and key != "name"
-        ]
-        if self.count(config) and any(str(target).startswith(("__main__", "[{")) for target in targets):
-            raise UsageError(f"Workers cannot import {targets[0]}. Move it into a module, or set workers=0.")
+        for key, target in flatten(config.for_hosts()).items() if self.count(config) else ():
+            if key.endswith(("_target_", "factory")) and target.startswith("__main__"):
+                raise UsageError(f"Workers cannot import {target}. Move it into a module, or set workers=0.")
         return rank_device(config, 0, self.count(config) + 1)
 
     def connect(self, config: Config, meanwhile: Callable[[], None]) -> Transport:
@@ -148,6 +144,8 @@ class Workers:
 class TorchrunWorkers(Workers):
     """The other ranks that `torchrun` has started, on any machines."""
 
+    _tried = False  # to join them
+
     def count(self, config: Config) -> int:
         count = int(os.environ["WORLD_SIZE"]) - 1
         if config.workers not in (None, count):
@@ -179,7 +177,15 @@ class TorchrunWorkers(Workers):
         from fedsnn.training.groups import join_torchrun
 
         if not self._transport:
-            self._membership = membership = join_torchrun(config.timeout)  # its store must outlive the run
+            self._tried = True
+            try:
+                self._membership = membership = join_torchrun(
+                    config.timeout
+                )  # its store must outlive the run
+            except RuntimeError as error:
+                raise RunError(
+                    f"The ranks could not reach each other: {str(error).splitlines()[0]}"
+                ) from error
             membership.store.set("backend", config.backend)
             links = membership.links(config.backend, self.device(config))
             self._transport = Distributed(membership.group, links, config.timeout, self._cause_of_death)
@@ -188,7 +194,8 @@ class TorchrunWorkers(Workers):
 
     def close(self, exit_status: int = 0) -> None:
         """The workers wait for rank 0 even if it never began a run, so they are told in any case."""
-        self._joined(Config())
+        if not self._tried:
+            self._joined(Config())
         super().close(exit_status)
 
 

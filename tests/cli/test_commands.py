@@ -60,6 +60,7 @@ def test_help_and_mistyped_keys_load_neither_torch_nor_numba(arguments, tmp_path
         ("data=nmnist data.source=no/such/place", "no/such/place"),
         ("uplink._target_=os.system", "must be a subclass of fedsnn.Uplink"),
         ("uplink._target_=missing.Thing", "cannot be imported"),
+        ("rule.halve_every=0.5", "rule.schedule=halving"),
         ("model=lif", "model=glm"),
         ("rule=eprop deltas=3", "deltas does not apply"),
         ("strategy=median rate=0.5", "sparse"),
@@ -155,17 +156,18 @@ def test_doctor_passes_here_and_notices_wrong_arithmetic(command, monkeypatch):
 
 
 GROUPS = ("model", "rule", "uplink", "strategy", "channel", "partition")
+CHOICES = [path for group in GROUPS for path in sorted(CONF.glob(f"{group}/*.yaml")) if path.stem != "module"]
 
 
 @pytest.mark.parametrize(
     "path",
-    [path for group in GROUPS for path in sorted(CONF.glob(f"{group}/*.yaml"))],
+    CHOICES,
     ids=lambda path: path.stem,
 )
 def test_yaml_and_python_have_the_same_defaults(path):
-    group, extra = path.parent.name, ["rule=bptt"] * (path.stem == "module")
-    chosen = getattr(fedsnn.compose("data=hdf5", "data.source=x", f"{group}={path.stem}", *extra), group)
-    assert chosen == type(chosen)() or path.stem == "module"
+    group = path.parent.name
+    chosen = getattr(fedsnn.compose("data=hdf5", "data.source=x", f"{group}={path.stem}"), group)
+    assert chosen == type(chosen)()
     assert from_plain(json.loads(json.dumps(to_plain(chosen))), type(chosen)) == chosen
 
 

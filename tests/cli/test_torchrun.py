@@ -87,7 +87,7 @@ def test_a_sweep_on_two_hosts_gives_the_weights_of_one_process(namespaces, tiny_
         summary = json.loads((tmp_path / "host0" / "sweep" / str(job) / "summary.json").read_text())
         assert [summary["trials"][0]["weights_sha256"]] == sha(run("rate=0.5", f"tau={tau}", "clients=3"))
     assert np.load(tmp_path / "host0" / "sweep" / "test_accuracies_r_0.500000.npy").shape == (2, 1)
-    assert [path.name for path in (tmp_path / "host1").iterdir()] == ["own.h5"]
+    assert {path.name for path in (tmp_path / "host1").iterdir()} <= {"own.h5", "data"}
 
 
 def test_hosts_that_differ_refuse_to_start(namespaces, tiny_data, tmp_path):

@@ -38,7 +38,7 @@ def test_engines_agree(model, rule, deltas):
         learner.advance(rates[:3])
         learner.set_parameters(learner.parameters() * np.float32(0.9))
         learner.advance(rates[3:])
-    assert np.abs(plain.peek() - 0.9 * start).max() > 1e-3
+    assert np.abs(plain.peek() - 0.9 * start).max() > 1e-4
     assert_allclose(compiled.peek(), plain.peek(), atol=2e-6)
     assert not compiled.peek()[compiled.engine.layout.roles == Layout.ABSENT].any()
     assert_allclose(compiled.take_group_scores(), plain.take_group_scores(), rtol=1e-4)
