@@ -16,6 +16,7 @@ from typing import Any
 import hydra.version
 from hydra._internal.hydra import Hydra
 from hydra._internal.utils import create_config_search_path, get_args_parser
+from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -45,7 +46,9 @@ class Composer:
         if options.config_dir:
             if not Path(options.config_dir).is_dir():
                 raise UsageError(f"--config-dir {options.config_dir} is not a folder.")
-            search_path.append("command-line", f"file://{Path(options.config_dir).absolute()}")
+            search_path.prepend(
+                "command-line", f"file://{Path(options.config_dir).absolute()}", SearchPathQuery("schema")
+            )
         hydra.version.setbase("1.3")
         self.loader = Hydra.create_main_hydra2("train", search_path).config_loader
         self._name = options.config_name or "config"

@@ -6,13 +6,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from hydra._internal.callbacks import Callbacks
+from hydra.core.override_parser.types import IntervalSweep
 from hydra.core.plugins import Plugins
 from hydra.core.utils import JobReturn, JobStatus
 from hydra.types import HydraContext
 from omegaconf import open_dict
 
 from fedsnn.cli.compose import explained
-from fedsnn.cli.overrides import key_of, quoted
+from fedsnn.cli.overrides import key_of, parse, quoted
 from fedsnn.cli.planning import Composer, swept_keys, with_presets
 from fedsnn.errors import UsageError
 
@@ -50,6 +51,7 @@ class Search:
             )
         self._space = [item for item in space if key_of(item) in self.keys]
         self._fixed = [item for item in space if key_of(item) not in (*self.keys, "split")]
+        self._fixed.append("split=validation")
         self.has_storage = sweeper.storage is not None
         sweeper.direction, sweeper.params = "maximize", None
         with open_dict(sweeper):
@@ -57,9 +59,9 @@ class Search:
         if "seed" in sweeper.sampler and sweeper.sampler.seed is None:
             sweeper.sampler.seed = 0
 
-    def example(self) -> list[str]:
-        """A job without the searched keys."""
-        return [*self._fixed, "split=validation"]
+    def examples(self) -> list[list[str]]:
+        """Jobs from both ends of the space. If neither is valid, the mistake is in the command."""
+        return [[*(_example(item, end) for item in self._space), *self._fixed] for end in (0, -1)]
 
     def run(self, objective: Objective, folder: str) -> None:
         import optuna
@@ -82,10 +84,18 @@ class Search:
 
     def launch(self, proposals: Sequence[Sequence[str]], initial_job_idx: int) -> list[JobReturn]:
         """As a launcher of Hydra's does."""
-        batch = [[*map(_as_override, proposal), *self.example()] for proposal in proposals]
+        batch = [[*map(_as_override, proposal), *self._fixed] for proposal in proposals]
         accuracies = self._objective(batch, initial_job_idx)
         self._succeeded |= any(accuracy is not None for accuracy in accuracies)
         return [JobReturn(status=JobStatus.COMPLETED, _return_value=accuracy) for accuracy in accuracies]
+
+
+def _example(override: str, end: int) -> str:
+    parsed = parse(override)
+    if isinstance(interval := parsed.value(), IntervalSweep):
+        middle = (interval.start + interval.end) / 2
+        return f"{parsed.get_key_element()}={type(interval.start)(middle)}"
+    return f"{parsed.get_key_element()}={list(parsed.sweep_string_iterator())[end]}"
 
 
 def _as_override(proposal: str) -> str:

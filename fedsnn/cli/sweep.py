@@ -28,10 +28,10 @@ def start(flags: Sequence[str], overrides: Sequence[str]) -> None:
     with composing(flags) as composer:
         launcher = Launcher(composer.common(overrides), composer.loader)
         search = Search(composer, overrides) if is_search(composer, overrides) else None
-        keys, combinations = (search.keys, [search.example()]) if search else grid(composer, overrides)
+        keys, combinations = (search.keys, search.examples()) if search else grid(composer, overrides)
         planner = Planner(composer, overrides, keys)
         jobs = [planner.job(number, combination) for number, combination in enumerate(combinations)]
-        if not search and not any(job.config for job in jobs):
+        if not any(job.config for job in jobs):
             raise UsageError(jobs[0].error)
         sweep = Sweep(
             str(Path.cwd()), list(flags), list(overrides), keys, bool(search), [] if search else jobs

@@ -1,9 +1,11 @@
 """Runs and sweeps as pandas tables, whether they have finished or not."""
 
+import csv
 import io
 import os
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -13,7 +15,7 @@ import pandas as pd
 
 from fedsnn.errors import DataError, UsageError
 from fedsnn.results.rows import RESULTS, columns, job_rows, trial_rows
-from fedsnn.results.run_folder import METRICS, RunFolder
+from fedsnn.results.run_folder import METRICS, Row, RunFolder
 from fedsnn.results.sweep_folder import Outcome, SweepFolder, outcome_of
 
 Place = str | os.PathLike[str]
@@ -98,18 +100,15 @@ def _run_settings(run: RunFolder) -> dict[str, Any]:
     return named | {"seed": config["seed"], "rate": rate, "tau": config["tau"], "split": config["split"]}
 
 
-def _run_evaluations(run: RunFolder, settings: dict[str, Any], outcome: Outcome) -> list[dict[str, Any]]:
-    text = run.metrics_path.read_text(encoding="utf-8-sig")
-    whole_lines = io.StringIO(text[: text.rfind("\n") + 1])  # the run may be writing the last one
-    rows = _read_csv(whole_lines, run.metrics_path).to_dict("records")
-    losses = _client_losses(run)
+def _run_evaluations(run: RunFolder, settings: dict[str, Any], outcome: Outcome) -> list[Row]:
+    rows, losses = _read_csv(run.metrics_path, growing=True), _client_losses(run)
     return [
         settings
         | {
             "trial": row["trial"],
             "status": "finished" if row["trial"] < len(outcome.trials) else outcome.status,
         }
-        | {str(name): value for name, value in row.items()}
+        | row
         | {name: own.get((row["trial"], row["step"])) for name, own in losses.items()}
         for row in rows
     ]
@@ -138,30 +137,30 @@ def _kept_table(path: Path, name: str) -> pd.DataFrame:
         raise UsageError(
             f"{path} holds no run, no sweep and no {name}. Name the folder that `train` printed."
         )
-    table = _read_csv(file, file)
-    for column in table.select_dtypes(exclude="number"):
-        table[column] = table[column].map(_undefused)
-    return table
+    return pd.DataFrame(_read_csv(file))
 
 
-def _undefused(cell: Any) -> Any:
-    return cell.removeprefix("'") if isinstance(cell, str) else cell
-
-
-def _read_csv(source: Path | io.StringIO, path: Path) -> pd.DataFrame:
+def _read_csv(path: Path, *, growing: bool = False) -> list[Row]:
+    """Exactly, which pandas' reader is not. A run may be in the middle of a growing file's last line."""
     try:
-        table = pd.read_csv(
-            source,
-            keep_default_na=False,  # or a run named "null" would lose its name
-            na_values=["", "nan"],
-            float_precision="round_trip",
-            dtype=dict.fromkeys(TEXT_COLUMNS, object),
-        )
-    except ValueError as error:
-        raise DataError(f"{path} is damaged: {error}") from error
-    if not {"trial", "accuracy"} <= set(table.columns):
-        raise DataError(f"{path} is not a table of fedsnn's: it needs the columns trial and accuracy.")
-    return table
+        text = path.read_bytes().decode("utf-8-sig")
+        lines = io.StringIO(text[: text.rfind("\n") + 1] if growing else text, newline="")
+        names, *rows = filter(None, csv.reader(lines))
+        if not {"trial", "accuracy"} <= set(names):
+            raise ValueError("it needs the columns trial and accuracy")
+        return [{name: _cell(name, text) for name, text in zip(names, row, strict=True)} for row in rows]
+    except (ValueError, csv.Error) as error:
+        raise DataError(f"{path} is damaged, or no table of fedsnn's: {error}.") from error
+
+
+def _cell(column: str, text: str) -> Any:
+    if text and column not in TEXT_COLUMNS:
+        for kind in (int, float):
+            with suppress(ValueError):
+                return kind(text)
+        if text in ("True", "False"):
+            return text == "True"
+    return text.removeprefix("'") if text else None
 
 
 def _with_numbers(table: pd.DataFrame) -> pd.DataFrame:

@@ -1,0 +1,1 @@
+"""The studies of `docs/studies.md`. `python -m experiments.studies --help` lists them."""

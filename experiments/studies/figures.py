@@ -1,0 +1,97 @@
+"""Draw the studies' figures from their kept tables, and print those tables as in `docs/studies.md`."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+import fedsnn
+from fedsnn import plots
+from fedsnn.results.loading import settings_of
+from fedsnn.results.rows import shown
+
+ROOT = Path(__file__).resolve().parents[2]
+RESULTS = ROOT / "experiments" / "results" / "studies"
+DATA = {"digits": "Digits, simulated camera", "nmnist": "N-MNIST subset"}
+
+
+def _titled(axes: Axes, title: str) -> None:
+    axes.set_title(title, fontsize=11, pad=16)
+    axes.set_title(axes.get_title("right"), loc="right", fontsize=8, color="0.35", y=0.955, va="bottom")
+
+
+def _side_by_side(study: str, results: Path, draw: Callable[..., Figure]) -> Figure:
+    names = [name for name in DATA if (results / f"{study}_{name}").is_dir()]
+    figure, panels = plots.panels(1, len(names), sharey=True)
+    for name, panel in zip(names, panels, strict=True):
+        draw(results / f"{study}_{name}", axes=panel)
+        _titled(panel, f"{DATA[name]}: 1 against 7")
+    return figure
+
+
+def frontier(results: Path) -> Figure:
+    figure, (panel,) = plots.panels(size=(7, 4.4))
+    plots.accuracy_against_bytes(
+        fedsnn.load(results / "frontier_digits"), along=["rate", "budget", "tau"], axes=panel
+    )
+    _titled(panel, f"{DATA['digits']}: two clients with five classes each")
+    return figure
+
+
+def channels(results: Path) -> Figure:
+    _, (left, right) = plots.panels(1, 2, sharey=True)
+    plots.accuracy_against(results / "packet_loss_digits", "channel.loss", axes=left)
+    return plots.accuracy_against(results / "noise_digits", "channel.snr_db", axes=right)
+
+
+def strategies(results: Path) -> Figure:
+    table = fedsnn.load(results / "strategies_digits")
+    return plots.accuracy_against(table[["method", "split", "trial", "accuracy"]], "method")
+
+
+def eta(results: Path) -> Figure:
+    return plots.accuracy_against(results / "eta_digits", "partition.eta")
+
+
+FIGURES: dict[str, Callable[[Path], Figure]] = {
+    "frontier": frontier,
+    "paper_tau": lambda results: _side_by_side("paper_tau", results, plots.learning_curves),
+    "paper_tau_losses": lambda results: plots.client_losses(results / "paper_tau_digits"),
+    "paper_rate": lambda results: _side_by_side("paper_rate", results, plots.accuracy_against_tau),
+    "eta": eta,
+    "channels": channels,
+    "strategies": strategies,
+}
+
+
+def markdown(table: pd.DataFrame) -> str:
+    """The mean and standard deviation of the accuracy, and the mean traffic, by the settings that vary."""
+    keys = [key for key in settings_of(table) if table[key].nunique(dropna=False) > 1]
+    accuracy, sent = fedsnn.summarise(table), fedsnn.summarise(table, "uplink_bytes")["mean"]
+    lines = [[*keys, "Test accuracy (%)", "Uplink (MB)"], ["---"] * (len(keys) + 2)]
+    for row, size in zip(accuracy.to_dict("records"), sent, strict=True):
+        settings = ["" if pd.isna(row[key]) else shown(key, row[key]) for key in keys]
+        lines.append([*settings, f"{100 * row['mean']:.1f} ± {100 * row['std']:.1f}", f"{size / 1e6:,.2f}"])
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m experiments.studies.figures", description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"of {', '.join(FIGURES)}; none means all, and the tables")
+    parser.add_argument("--results", type=Path, default=RESULTS)
+    parser.add_argument("--into", type=Path, default=ROOT / "docs" / "figures")
+    options = parser.parse_args()
+    if set(options.names) - set(FIGURES):
+        parser.error(f"choose from {', '.join(FIGURES)}")
+    options.into.mkdir(parents=True, exist_ok=True)
+    for name in options.names or FIGURES:
+        FIGURES[name](options.results).savefig(options.into / f"{name}.png", dpi=110)
+    for folder in [] if options.names else sorted(options.results.iterdir()):
+        print(f"\n{folder.name}\n\n{markdown(fedsnn.load(folder))}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,112 @@
+"""What the figures draw, against the result files themselves."""
+
+import io
+
+import matplotlib as mpl
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from sklearn.metrics import confusion_matrix
+
+import fedsnn
+from fedsnn import plots
+from fedsnn.results.arrays import open_arrays
+from fedsnn.snn.bases import make_bases
+from tests.results.sweeping import trials
+
+
+def legend(figure):
+    return [text.get_text() for text in figure.legends[0].get_texts()]
+
+
+def predictions(run):
+    with open_arrays(run / "trial_0/predictions.h5", "predictions") as file:
+        return file.read()
+
+
+def test_accuracy_against_tau_has_a_line_for_each_rate(swept):
+    before = dict(mpl.rcParams.copy())
+    figure = plots.accuracy_against_tau(swept)
+    (axes,) = figure.axes
+    assert legend(figure) == ["dense", "rate=0.25"]
+    assert [tick.get_text() for tick in axes.get_xticklabels()] == ["2", "8", "never"]
+    assert axes.get_ylabel() == "Test accuracy (%)"
+    accuracies = 100 * np.load(swept / "test_accuracies_r_none.npy")
+    x, y = axes.containers[0].lines[0].get_data()
+    assert y[np.argsort(x)].astype(float) == pytest.approx(accuracies.mean(1))
+    bar = axes.containers[0].lines[2][0].get_segments()[list(x).index(8)]
+    assert bar[:, 1] == pytest.approx(stats.ttest_1samp(accuracies[1], 0).confidence_interval())
+    assert str(dict(mpl.rcParams.copy())) == str(before)
+
+
+def test_accuracy_against_bytes_places_each_job_at_its_traffic(swept):
+    (axes,) = plots.accuracy_against_bytes(swept, along=["tau"]).axes
+    sent = [np.mean([trial["uplink_bytes"] for trial in trials(swept / job)]) for job in "012"]
+    assert list(axes.containers[0].lines[0].get_xdata()) == sent
+
+
+def test_curves_are_means_with_students_band(swept):
+    (axes,) = plots.learning_curves(swept / "1", "loss").axes
+    losses = pd.read_csv(swept / "1/metrics.csv")["loss"].to_numpy().reshape(3, -1)
+    assert axes.lines[0].get_ydata() == pytest.approx(losses.mean(0))
+    band = axes.collections[0].get_paths()[0].vertices
+    expected = stats.ttest_1samp(losses[:, 2], 0).confidence_interval()
+    assert np.unique(band[band[:, 0] == 100, 1]) == pytest.approx(expected)
+
+
+def test_a_curve_ends_with_its_shortest_trial_and_says_what_it_shows():
+    rows = [("a", "test", 0, "finished", step, 0.2) for step in (0, 5, 9)]
+    rows += [("a", "test", 1, "finished", step, 0.4) for step in (0, 5)]
+    rows += [("a", "test", 2, "interrupted", 0, 0.9), (r"_$\oops$", "validation", 0, "failed", 0, 0.1)]
+    figure = plots.learning_curves(
+        pd.DataFrame(rows, columns=["name", "split", "trial", "status", "step", "accuracy"])
+    )
+    assert figure.axes[0].lines[0].get_xydata() == pytest.approx(np.array([[0, 30], [5, 30]]))
+    assert legend(figure) == ["a, split=test", r"_$\oops$, split=validation (failed)"]
+    figure.savefig(io.BytesIO())  # which raises if that name is taken for a formula
+
+
+def test_each_client_gets_its_loss(swept):
+    lines = plots.client_losses(swept / "2").axes[0].lines
+    for client, line in zip((1, 2), lines, strict=True):
+        assert line.get_xydata() == pytest.approx(np.load(swept / f"2/test_loss_w{client}.npy").mean(0))
+
+
+def test_the_confusion_matrix_and_the_holdings(swept):
+    saved = predictions(swept / "1")
+    expected = confusion_matrix(saved["labels"], saved["predictions"][0], normalize="true")
+    assert not np.allclose(expected, expected.T)
+    np.testing.assert_allclose(
+        plots.confusion_matrix(swept / "1").axes[0].images[0].get_array(), 100 * expected
+    )
+    holdings = plots.class_holdings(swept / "1").axes[0].images[0].get_array()
+    assert holdings.tolist() == [[30, 30, 0, 0], [0, 0, 30, 30]]
+    with pytest.raises(fedsnn.UsageError, match="is a sweep"):
+        plots.confusion_matrix(swept)
+
+
+def test_rasters_mark_each_spike(swept):
+    def marks(figure, panel):
+        return [
+            tuple(segment.mean(0).round(6)) for segment in figure.axes[panel].collections[0].get_segments()
+        ]
+
+    spikes = np.zeros((1, 5, 3))
+    spikes[0, 1, 2] = spikes[0, 4, 0] = 1
+    assert marks(plots.spike_rasters(spikes), 0) == [(1.5, 2), (4.5, 0)]
+    saved = predictions(swept / "1")
+    first_of_class_2 = saved["output_spikes"][list(saved["labels"]).index(2)]
+    assert len(marks(plots.spike_rasters(swept / "1"), 2)) == first_of_class_2.sum() > 0
+
+
+def test_filters_are_the_weights_times_their_bases_with_x_across(tmp_path):
+    spikes = np.random.default_rng(0).random((20, 10, 3, 5)) < 0.3
+    data = fedsnn.from_arrays(spikes, np.arange(20) % 2, root=tmp_path)
+    result = fedsnn.train(fedsnn.Config(data=data, examples=4, workers=0), tmp_path / "run")
+    weights = fedsnn.load_model(result.folder).tensors["synaptic"][0]
+    x, y, last_output = 2, 1, -1
+    expected = (weights[x * 5 + y, :, last_output] @ make_bases("pillow08", 8, 10, 1.5)).sum()
+    panel = plots.learned_filters(result.folder).axes[1]
+    assert panel.get_title() == "Output 1"
+    assert panel.images[0].get_array()[y, x] == pytest.approx(expected, rel=1e-4)
