@@ -101,11 +101,11 @@ def spike_rasters(source: Place | ArrayLike, trial: int = 0, *, examples: int = 
 
 def _rasters(spikes: np.ndarray, titles: list[str], dt: float, x: str, y: str) -> tuple[Figure, list[Axes]]:
     count, steps, neurons = spikes.shape
-    across = min(count, 3)
+    across, reach = min(count, 3), max(0.4, neurons / 200)  # a mark stays visible among many neurons
     figure, panels = style.panels(-(-count // across), across, (3.1, 2.5), sharex=True, sharey=True)
     for panel, example, title in zip(panels, spikes, titles, strict=False):
         when, who = np.nonzero(example)
-        panel.vlines(dt * (when + 0.5), who - 0.4, who + 0.4, color="black", linewidth=1)
+        panel.vlines(dt * (when + 0.5), who - reach, who + reach, color="black", linewidth=1)
         panel.set(xlim=(0, dt * steps), ylim=(neurons - 0.5, -0.5))
         panel.set_title(title, fontsize=10)
         panel.yaxis.set_major_locator(MaxNLocator(6, integer=True))
