@@ -102,7 +102,8 @@ def swept_keys(overrides: Sequence[str]) -> list[str]:
 def grid(composer: Composer, overrides: Sequence[str]) -> tuple[list[str], list[list[str]]]:
     """The swept keys, and the overrides of each combination. Each experiment brings its own lists."""
     experiments = [composer.choices(item) for item in overrides if key_of(item) == "experiment"]
-    keys, combinations = ["experiment"] * bool(experiments and experiments[-1][1:]), []
+    keys = ["experiment"] if experiments and len(experiments[-1]) > 1 else []
+    combinations: list[list[str]] = []
     for experiment in experiments[-1] if experiments else [""]:
         lists = with_presets(
             composer, [experiment if key_of(item) == "experiment" else item for item in overrides]
@@ -147,7 +148,7 @@ class Planner:
             fields = config | {"tau": typed.updates_per_round}
         except UsageError as mistake:
             error = str(mistake)
-        flat = flatten(fields)
+        flat = dict.fromkeys(("rate", "tau", "budget", "split", "num_ite")) | flatten(fields)
         settings = {key: given[key] if key in given else _setting(key, flat.get(key)) for key in self._keys}
         settings |= {"rate": _setting("rate", flat["rate"]), "tau": _tau(flat), "split": str(flat["split"])}
         trials = flat["num_ite"] if type(flat["num_ite"]) is int and flat["num_ite"] > 0 else 1

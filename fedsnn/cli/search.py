@@ -93,8 +93,8 @@ class Search:
 def _example(override: str, end: int) -> str:
     parsed = parse(override)
     if isinstance(interval := parsed.value(), IntervalSweep):
-        middle = (interval.start + interval.end) / 2
-        return f"{parsed.get_key_element()}={type(interval.start)(middle)}"
+        middle = ((interval.start or 0) + (interval.end or 0)) / 2
+        return f"{parsed.get_key_element()}={int(middle) if isinstance(interval.start, int) else middle}"
     return f"{parsed.get_key_element()}={list(parsed.sweep_string_iterator())[end]}"
 
 

@@ -40,6 +40,13 @@ def test_accuracy_against_tau_has_a_line_for_each_rate(swept):
     assert str(dict(mpl.rcParams.copy())) == str(before)
 
 
+def test_seeds_are_pooled_unless_they_are_the_axis():
+    table = pd.DataFrame({"seed": [0, 1], "uplink": "paper", "trial": 0, "accuracy": [0.2, 0.4]})
+    for key, expected in (("uplink", [30]), ("seed", [20, 40])):
+        (axes,) = plots.accuracy_against(table, key).axes
+        assert list(axes.containers[0].lines[0].get_ydata()) == pytest.approx(expected)
+
+
 def test_accuracy_against_bytes_places_each_job_at_its_traffic(swept):
     (axes,) = plots.accuracy_against_bytes(swept, along=["tau"]).axes
     sent = [np.mean([trial["uplink_bytes"] for trial in trials(swept / job)]) for job in "012"]

@@ -12,6 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, NullLocator
 
+from fedsnn.errors import UsageError
 from fedsnn.results.loading import Place, load, settings_of
 from fedsnn.results.plots import style
 from fedsnn.results.plots.style import NothingToDraw
@@ -47,7 +48,8 @@ def accuracy_against(
     With `lines=False` each combination of the settings is a lone point, as suits a search.
     """
     table = _finished(results, value)
-    require_column(table, key)
+    if key not in settings_of(table):
+        raise UsageError(f"{key} is not a setting of this table. It has: {', '.join(settings_of(table))}.")
     target = axes or style.panels()[1][0]
     along = _tied(table, key) if lines else [name for name in settings_of(table) if name != "split"]
     series, note = _limited(series_of(table, along))
@@ -55,7 +57,7 @@ def accuracy_against(
     label, factor = style.result_label(table, value)
     handles, trials = [], []
     for index, (_, rows) in enumerate(series):
-        points = _points(rows, value, factor)
+        points = _points(rows, value, factor, pool_seeds=key != "seed")
         x = np.array([places[value_text(setting)] for setting in points[key]])
         on_scale = np.array([_is_finite(setting) for setting in points[key]])
         if not any(map(_is_finite, table[key])):  # side by side, above each name
@@ -123,10 +125,10 @@ def _limited(series: list[Series]) -> tuple[list[Series], str]:
     return series[: style.MOST_LINES], note
 
 
-def _points(rows: pd.DataFrame, value: str, factor: float) -> pd.DataFrame:
+def _points(rows: pd.DataFrame, value: str, factor: float, *, pool_seeds: bool = True) -> pd.DataFrame:
     """One for each combination of the settings."""
     keys, points = settings_of(rows), []
-    for group in groups(rows, [key for key in keys if key != "seed"]):
+    for group in groups(rows, [key for key in keys if key != "seed" or not pool_seeds]):
         require_repetitions(group)
         sent = {"uplink_bytes": group["uplink_bytes"].mean()} if "uplink_bytes" in group else {}
         points.append({key: group[key].iloc[0] for key in keys} | sent | spread(factor * group[value]))
@@ -136,9 +138,10 @@ def _points(rows: pd.DataFrame, value: str, factor: float) -> pd.DataFrame:
 def _draw(axes: Axes, x: np.ndarray, points: pd.DataFrame, joined: np.ndarray, index: int) -> Artist:
     look, order = style.line_style(index), np.argsort(x, kind="stable")
     mean, half = points["mean"].to_numpy(float), points["ci95"].to_numpy(float)
-    axes.errorbar(x, mean, half, capsize=2.5, elinewidth=1, **look | {"linestyle": "none"})
+    unjoined: dict[str, Any] = {**look, "linestyle": "none"}
+    axes.errorbar(x, mean, half, capsize=2.5, elinewidth=1, **unjoined)
     order = order[joined[order]]
-    return axes.plot(x[order], mean[order], **look | ({} if len(order) > 1 else {"linestyle": "none"}))[0]
+    return axes.plot(x[order], mean[order], **(look if len(order) > 1 else unjoined))[0]
 
 
 def _is_finite(value: Any) -> bool:
@@ -158,12 +161,14 @@ def _lay_out(axes: Axes, key: str, column: pd.Series) -> dict[str, float]:
         axes.xaxis.set_minor_locator(NullLocator())
     steps = np.arange(1, len(others) + 1)
     beyond = high * (high / low) ** (steps / 4) if logarithmic else high + ((high - low) / 4 or 1) * steps
-    places = {value_text(number): number for number in numbers} | dict(zip(others, beyond, strict=True))
+    places = {value_text(number): number for number in numbers} | dict(
+        zip(others, beyond.tolist(), strict=True)
+    )
     if len(numbers) <= MOST_VALUE_TICKS or others:
         ticks = numbers if len(numbers) <= MOST_VALUE_TICKS else [low, numbers[len(numbers) // 2], high]
         names = [SPECIAL_TICKS.get((key, text), style.shortened(text, 24)) for text in others]
         texts = [f"{tick:.3g}" if len(shown(key, tick)) > 7 else shown(key, tick) for tick in ticks] + names
-        slanted = {"rotation": 30, "ha": "right"} if sum(map(len, texts)) > 42 else {}
+        slanted: dict[str, Any] = {"rotation": 30, "ha": "right"} if sum(map(len, texts)) > 42 else {}
         axes.set_xticks([*ticks, *beyond], texts, parse_math=False, **slanted)
     if not numbers:
         axes.set_xlim(0.5, len(others) + 0.5)
