@@ -5,7 +5,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 import fedsnn
@@ -18,9 +17,12 @@ RESULTS = ROOT / "experiments" / "results" / "studies"
 DATA = {"digits": "Digits, simulated camera", "nmnist": "N-MNIST subset"}
 
 
-def _titled(axes: Axes, title: str) -> None:
-    axes.set_title(title, fontsize=11, pad=16)
-    axes.set_title(axes.get_title("right"), loc="right", fontsize=8, color="0.35", y=0.955, va="bottom")
+def _with_one_legend(figure: Figure) -> Figure:
+    for legend in [axes.get_legend() for axes in figure.axes]:
+        legend.remove()
+    labels = [text.get_text() for text in legend.get_texts()]
+    figure.legend(legend.legend_handles, labels, loc="outside lower center", ncols=len(labels), frameon=False)
+    return figure
 
 
 def _side_by_side(study: str, results: Path, draw: Callable[..., Figure]) -> Figure:
@@ -28,17 +30,19 @@ def _side_by_side(study: str, results: Path, draw: Callable[..., Figure]) -> Fig
     figure, panels = plots.panels(1, len(names), sharey=True)
     for name, panel in zip(names, panels, strict=True):
         draw(results / f"{study}_{name}", axes=panel)
-        _titled(panel, f"{DATA[name]}: 1 against 7")
-    return figure
+        panel.set_title(f"{DATA[name]}: 1 against 7", fontsize=11, pad=16)
+    return _with_one_legend(figure)
 
 
 def frontier(results: Path) -> Figure:
-    figure, (panel,) = plots.panels(size=(7, 4.4))
-    plots.accuracy_against_bytes(
-        fedsnn.load(results / "frontier_digits"), along=["rate", "budget", "tau"], axes=panel
-    )
-    _titled(panel, f"{DATA['digits']}: two clients with five classes each")
-    return figure
+    table = fedsnn.load(results / "frontier_digits")
+    figure, panels = plots.panels(1, 2, (5, 4.2))
+    for panel, title in zip(panels, (f"{DATA['digits']}: ten classes", "The top, enlarged"), strict=True):
+        plots.accuracy_against_bytes(table, along=["rate", "budget", "tau"], axes=panel)
+        panel.set_title(title, fontsize=11, pad=16)
+    best = 100 * fedsnn.summarise(table)["mean"].max()
+    panels[1].set_ylim(best - 7.5, best + 1)
+    return _with_one_legend(figure)
 
 
 def channels(results: Path) -> Figure:

@@ -150,7 +150,10 @@ class Planner:
             error = str(mistake)
         flat = dict.fromkeys(("rate", "tau", "budget", "split", "num_ite")) | flatten(fields)
         settings = {key: given[key] if key in given else _setting(key, flat.get(key)) for key in self._keys}
-        settings |= {"rate": _setting("rate", flat["rate"]), "tau": _tau(flat), "split": str(flat["split"])}
+        settings["rate"] = _setting("rate", flat["rate"])
+        if flat["budget"] is not None:
+            settings["budget"] = _setting("budget", flat["budget"])
+        settings |= {"tau": _tau(flat), "split": str(flat["split"])}
         trials = flat["num_ite"] if type(flat["num_ite"]) is int and flat["num_ite"] > 0 else 1
         return Job(number, folder, list(overrides), settings, trials, config, error)
 

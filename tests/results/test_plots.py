@@ -36,7 +36,9 @@ def test_accuracy_against_tau_has_a_line_for_each_rate(swept):
     x, y = axes.containers[0].lines[0].get_data()
     assert y[np.argsort(x)].astype(float) == pytest.approx(accuracies.mean(1))
     bar = axes.containers[0].lines[2][0].get_segments()[list(x).index(8)]
-    assert bar[:, 1] == pytest.approx(stats.ttest_1samp(accuracies[1], 0).confidence_interval())
+    assert bar[:, 1] == pytest.approx(
+        np.clip(stats.ttest_1samp(accuracies[1], 0).confidence_interval(), 0, 100)
+    )
     assert str(dict(mpl.rcParams.copy())) == str(before)
 
 

@@ -62,7 +62,7 @@ def accuracy_against(
         on_scale = np.array([_is_finite(setting) for setting in points[key]])
         if not any(map(_is_finite, table[key])):  # side by side, above each name
             x = x + 0.5 * ((index + 0.5) / len(series) - 0.5)
-        handles.append(_draw(target, x, points, on_scale & lines, index))
+        handles.append(_draw(target, x, points, on_scale & lines, index, percent=factor == 100))
         trials += list(points["trials"])
     style.dress(target, KEY_LABELS.get(key, key), label, style.spread_note(trials, "bars") + note)
     style.add_legend(target, handles, [line.label for line in series], beside=axes is None)
@@ -94,7 +94,7 @@ def accuracy_against_bytes(
     for index, (_, rows) in enumerate(series):
         points = _points(rows, "accuracy", factor)
         sent = points["uplink_bytes"].to_numpy(float)
-        handles.append(_draw(target, sent, points, np.ones(len(sent), bool), index))
+        handles.append(_draw(target, sent, points, np.ones(len(sent), bool), index, percent=True))
         trials += list(points["trials"])
     target.set(xscale="log", xlim=(table["uplink_bytes"].min() / 1.6, table["uplink_bytes"].max() * 1.6))
     style.plain_log_ticks(target.xaxis, EngFormatter("B", useMathText=False))
@@ -135,11 +135,14 @@ def _points(rows: pd.DataFrame, value: str, factor: float, *, pool_seeds: bool =
     return pd.DataFrame(points)
 
 
-def _draw(axes: Axes, x: np.ndarray, points: pd.DataFrame, joined: np.ndarray, index: int) -> Artist:
+def _draw(
+    axes: Axes, x: np.ndarray, points: pd.DataFrame, joined: np.ndarray, index: int, *, percent: bool
+) -> Artist:
     look, order = style.line_style(index), np.argsort(x, kind="stable")
     mean, half = points["mean"].to_numpy(float), points["ci95"].to_numpy(float)
     unjoined: dict[str, Any] = {**look, "linestyle": "none"}
-    axes.errorbar(x, mean, half, capsize=2.5, elinewidth=1, **unjoined)
+    low, high = style.interval(mean, half, percent=percent)
+    axes.errorbar(x, mean, np.abs([mean - low, high - mean]), capsize=2.5, elinewidth=1, **unjoined)
     order = order[joined[order]]
     return axes.plot(x[order], mean[order], **(look if len(order) > 1 else unjoined))[0]
 

@@ -102,13 +102,10 @@ def _draw(axes: Axes, curves: Sequence[pd.DataFrame], factor: float) -> list[Art
         look = style.line_style(index)
         steps, mean, half = (curve[name].to_numpy(float) for name in ("step", "mean", "ci95"))
         handles += axes.plot(steps, factor * mean, markevery=max(len(steps) // 10, 1), **look)
-        low, high = factor * (mean - half), factor * (mean + half)
+        low, high = style.interval(factor * mean, factor * half, percent=factor == 100)
         axes.fill_between(steps, low, high, color=look["color"], alpha=0.15, linewidth=0)
         if len(steps) == 1:  # a band needs two points
             axes.vlines(steps, low, high, color=look["color"], alpha=0.5)
-    if factor == 100:
-        bottom, top = axes.get_ylim()
-        axes.set_ylim(max(bottom, -2), min(top, 102))
     axes.xaxis.set_major_formatter(EngFormatter(sep="", useMathText=False))
     return handles
 

@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
@@ -72,6 +73,12 @@ def result_label(table: pd.DataFrame, value: str) -> tuple[str, float]:
     return names.get(value, value).strip(), 100 if value.endswith("accuracy") else 1
 
 
+def interval(mean: np.ndarray, half: np.ndarray, *, percent: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Few trials give intervals that reach past what is possible, and would squeeze the rest of the plot."""
+    floor = 0 if (mean >= 0).all() else -np.inf
+    return np.maximum(mean - half, floor), np.minimum(mean + half, 100 if percent else np.inf)
+
+
 def spread_note(trials: Sequence[float], marks: str) -> str:
     fewest, most = int(min(trials)), int(max(trials))
     if most == 1:
@@ -101,7 +108,9 @@ def shortened(text: str, width: int) -> str:
 
 def dress(axes: Axes, x: str, y: str, note: str = "") -> None:
     axes.set(xlabel=x, ylabel=y)
-    axes.set_title(note, loc="right", fontsize=8, color="0.35", pad=3)
+    axes.annotate(
+        note, (1, 1.01), xycoords="axes fraction", ha="right", va="bottom", fontsize=8, color="0.35"
+    )
     axes.grid(color="0.9")
     axes.set_axisbelow(True)
     axes.spines[["top", "right"]].set_visible(False)
