@@ -30,7 +30,7 @@ def export_model(model: Model, task: Task, parameters: Vector, dt_ms: float, pat
     try:
         import nir
     except ImportError as error:
-        raise UsageError("Export needs the nir package: pip install 'fedsnn[nir]'.") from error
+        raise UsageError("Export needs the nir package: pip install '.[nir]'.") from error
     layout = readout_layout(LIFLayer(model, task, surrogate_width=1.0), task.classes)
     if parameters.shape != (layout.size,):
         raise UsageError(f"The model has {layout.size:,} parameters, not {parameters.size:,}.")

@@ -44,7 +44,7 @@ def import_faery() -> ModuleType:
     try:
         import faery
     except ImportError as error:
-        raise UsageError("AEDAT 4 and EVT files need an extra: pip install 'fedsnn[cameras]'.") from error
+        raise UsageError("AEDAT 4 and EVT files need an extra: pip install '.[cameras]'.") from error
     return faery
 
 
