@@ -3,7 +3,8 @@ _target_: fedsnn.ALIF
 hidden: 128 # neurons
 topology: feedforward # or recurrent: every neuron also hears all the others, one step later
 decay: 0.8 # the share of its potential that a neuron keeps from one step to the next
-threshold: 1.0 # a neuron above it spikes, and resets to 0
+threshold: 1.0 # a neuron above it spikes
+reset: zero # a spike sets the potential to 0; subtract lowers it by the threshold, and keeps the excess
 readout_decay: 1.0 # the same share for the readout; 1 weighs all steps alike, and less favours the last ones
 init_gain: 1.0 # the spread of the first potentials, in thresholds, at the data's own density
 adaptation: 0.2 # how far each spike raises its neuron's threshold

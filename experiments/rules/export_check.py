@@ -1,4 +1,4 @@
-"""Train e-prop, export it, and compare the classes that snnTorch and Norse then predict on the test set.
+"""Train e-prop, export it, and compare the classes that other libraries then predict on the test set.
 
 pip install --no-deps norse
 python -m experiments.rules.export_check --recordings FOLDER
@@ -17,6 +17,7 @@ import torch
 from snntorch.import_nir import import_from_nir
 
 import fedsnn
+from experiments.rules import nir_nodes
 from experiments.rules.ledger import Ledger, Row
 from experiments.rules.methods import problem_overrides
 from experiments.rules.tasks import RESULTS, Files, parser
@@ -28,6 +29,11 @@ SNNTORCH_DT = 1e-4  # the only step that its importer knows
 def with_norse(path: Path) -> torch.nn.Module:
     graph = nir.read(path)
     return norse.torch.from_nir(graph, dt=graph.metadata["dt"])
+
+
+def with_nirtorch(path: Path) -> torch.nn.Module:
+    graph = nir.read(path)
+    return nir_nodes.load(graph, graph.metadata["dt"])
 
 
 def with_snntorch(path: Path) -> torch.nn.Module:
@@ -56,9 +62,11 @@ def measure(data: str, files: Files) -> Row:
         fedsnn.load_model(fedsnn.train(config, folder).folder).export_nir(path)
         with open_arrays(next(folder.rglob("predictions.h5")), "predictions") as file:
             ours, test = file.read()["predictions"][0], files.store(data).read("test")
-        loaders = {"norse": with_norse, "snntorch": with_snntorch}
+        loaders = {"nirtorch": with_nirtorch}
+        if config.model.reset == "zero":  # the others lack the nodes that subtraction needs
+            loaders |= {"norse": with_norse, "snntorch": with_snntorch}
         same = {name: int((predictions(load, path, test) == ours).sum()) for name, load in loaders.items()}
-    return {"test_examples": len(test), **same}
+    return {"test_examples": len(test), "norse": "", "snntorch": "", **same}
 
 
 if __name__ == "__main__":

@@ -48,18 +48,23 @@ def export_model(model: Model, task: Task, parameters: Vector, dt_ms: float, pat
     nodes: dict[str, Any] = {
         "input": nir.Input(np.array([task.inputs])),
         "synapses": nir.Affine(scaled("input", leak), scaled("bias", leak)),
-        "hidden": nir.LIF(
-            **leaky(model.hidden, model.decay), v_threshold=np.full(model.hidden, model.threshold, np.float32)
-        ),
-        "readout": nir.Affine(scaled("readout", total), scaled("readout_bias", total)),
     }
+    thresholds = np.full(model.hidden, model.threshold, np.float32)
+    loop = scaled("recurrent", leak) if model.topology == "recurrent" else None
+    if model.reset == "zero":
+        nodes["hidden"] = nir.LIF(**leaky(model.hidden, model.decay), v_threshold=thresholds)
+    else:  # NIR's LIF node cannot subtract, but a synapse from each neuron onto itself can
+        nodes |= {"hidden": nir.LI(**leaky(model.hidden, model.decay)), "spikes": nir.Threshold(thresholds)}
+        loop = np.diag(-thresholds / leak) + (0 if loop is None else loop)
+    spiking = list(nodes)[-1]
+    nodes["readout"] = nir.Affine(scaled("readout", total), scaled("readout_bias", total))
     if readout_leak:
         nodes["readout_leak"] = nir.LI(**leaky(task.classes, model.readout_decay))
     nodes["output"] = nir.Output(np.array([task.classes]))
     edges = list(pairwise(nodes))
-    if model.topology == "recurrent":
-        nodes["recurrent"] = nir.Linear(scaled("recurrent", leak))
-        edges += [("hidden", "recurrent"), ("recurrent", "hidden")]
+    if loop is not None:
+        nodes["recurrent"] = nir.Linear(loop)
+        edges += [(spiking, "recurrent"), ("recurrent", "hidden")]
     metadata = {"dt": dt, "steps": task.steps, "logits": "last step" if readout_leak else "sum over steps"}
     with atomic_path(path) as partial:
         nir.write(partial, nir.NIRGraph(nodes, edges, metadata=metadata))

@@ -9,12 +9,13 @@ from fedsnn.snn.model import Model
 
 @dataclass(frozen=True, kw_only=True)
 class LIF(Model):
-    """Leaky integrate-and-fire neurons, which reset to zero."""
+    """Leaky integrate-and-fire neurons."""
 
     hidden: PositiveCount = 128
     topology: Literal["feedforward", "recurrent"] = "feedforward"
     decay: Decay = 0.8  # of the potential, in one step
     threshold: Positive = 1.0
+    reset: Literal["zero", "subtract"] = "zero"
     readout_decay: Share = 1.0  # 1 weighs all steps alike; less favours the last ones
     init_gain: Positive = 1.0  # the spread of the first potentials, in thresholds
 

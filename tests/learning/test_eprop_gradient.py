@@ -16,8 +16,12 @@ FEEDFORWARD = [
     LIF(**NEURONS),
     LIF(**NEURONS, decay=0, readout_decay=0.8),
     ALIF(**NEURONS, readout_decay=0.9, adaptation=0.4, adaptation_decay=0.8),
+    LIF(**NEURONS, reset="subtract"),
 ]
-RECURRENT = [LIF(**NEURONS, topology="recurrent"), ALIF(**NEURONS, topology="recurrent", readout_decay=0.9)]
+RECURRENT = [
+    LIF(**NEURONS, topology="recurrent"),
+    ALIF(**NEURONS, topology="recurrent", readout_decay=0.9, reset="subtract"),
+]
 ENGINES = pytest.mark.parametrize("engine", ["torch", "compiled"])
 
 
@@ -38,7 +42,8 @@ def autograd(model, layout, parameters, through_recurrence=False, feedback=None)
     v = a = z = rate = torch.zeros(len(SPIKES), model.hidden, dtype=torch.float64)
     total = 0
     for x in torch.tensor(SPIKES.dense()).double().unbind(1):
-        v = model.decay * v * (1 - z.detach()) + x @ w["input"] + w["bias"]
+        v = model.decay * v
+        v = v - z.detach() * (v if model.reset == "zero" else model.threshold) + x @ w["input"] + w["bias"]
         if "recurrent" in w:
             v = v + (z if through_recurrence else z.detach()) @ (w["recurrent"] * (1 - torch.eye(13)))
         a = getattr(model, "adaptation_decay", 0) * a + z

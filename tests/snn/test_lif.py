@@ -14,12 +14,13 @@ def spike_train(model, currents):
     return torch.stack(train)
 
 
-def test_lif_spikes_as_snntorch_does():
+@pytest.mark.parametrize("reset", ["zero", "subtract"])
+def test_lif_spikes_as_snntorch_does(reset):
     currents = torch.randn(200, 30, generator=torch.Generator().manual_seed(0)) + 0.2
-    neuron = snntorch.Leaky(beta=0.7, threshold=1.3, reset_mechanism="zero")
+    neuron = snntorch.Leaky(beta=0.7, threshold=1.3, reset_mechanism=reset)
     expected = torch.stack([neuron(current)[0] for current in currents])
     assert 0.05 < expected.mean() < 0.5
-    assert torch.equal(spike_train(LIF(decay=0.7, threshold=1.3), currents), expected)
+    assert torch.equal(spike_train(LIF(decay=0.7, threshold=1.3, reset=reset), currents), expected)
 
 
 def test_a_spike_raises_the_threshold_of_alif():

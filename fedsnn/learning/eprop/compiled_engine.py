@@ -31,6 +31,7 @@ class CompiledEProp(TorchEProp):
             self.constants = kernels.Constants(
                 decay=np.float32(model.decay),
                 threshold=np.float32(model.threshold),
+                wipe=np.float32(self.layer.wipe),
                 adaptation=np.float32(self.layer.adaptation),
                 adaptation_decay=np.float32(self.layer.adaptation_decay),
                 readout_decay=np.float32(self.readout_decay),

@@ -24,6 +24,7 @@ ELIGIBILITY, POTENTIAL, ADAPTATION = 0, 1, 2  # a synapse's traces
 class Constants(NamedTuple):
     decay: np.float32
     threshold: np.float32
+    wipe: np.float32  # 1 if a spike resets the potential to zero, and 0 if it subtracts the threshold
     adaptation: np.float32  # 0 for LIF
     adaptation_decay: np.float32
     readout_decay: np.float32
@@ -81,6 +82,7 @@ def run_window(
         for j in range(hidden):
             potential[j] = adaptation[j] = rate[j] = 0
     sharpness, height = ONE / (c.surrogate_width * c.threshold), ONE / c.threshold
+    drop = (ONE - c.wipe) * c.threshold
     for t in range(len(offsets) - 1):
         units, count = layer.units[t], offsets[t + 1] - offsets[t]
         arrivals = active[offsets[t] : offsets[t + 1]]
@@ -105,7 +107,7 @@ def run_window(
         fired = ZERO
         for j in range(hidden):
             fired += spikes[j]
-            potential[j] = flushed(c.decay * potential[j] * (ONE - spikes[j]))
+            potential[j] = flushed(c.decay * potential[j] * (ONE - c.wipe * spikes[j]) - drop * spikes[j])
         for j in range(hidden):
             adaptation[j] = flushed(c.adaptation_decay * adaptation[j] + spikes[j])
             rate[j] = flushed(c.readout_decay * rate[j] + spikes[j])
@@ -130,7 +132,7 @@ def fold_window(c: Constants, layer: Layer, steps: int, shares: Floats, old: Flo
             for j in range(hidden):
                 adaptation[j] = flushed(c.adaptation_decay * adaptation[j] - c.adaptation * row[j])
         for j in range(hidden):
-            row[j] = potential[j] = flushed(row[j] + c.decay * (ONE - spikes[j]) * potential[j])
+            row[j] = potential[j] = flushed(row[j] + c.decay * (ONE - c.wipe * spikes[j]) * potential[j])
             eligibility[j] = flushed(c.readout_decay * eligibility[j])
 
     for trace in range(len(old)):

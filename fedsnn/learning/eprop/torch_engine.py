@@ -1,6 +1,6 @@
 """e-prop in torch. The synapse from unit i to neuron j keeps up to three traces:
 
-    P(t) = decay · (1 − z[j](t−1)) · P(t−1) + x[i](t)        d potential / d weight
+    P(t) = decay · (1 − z[j](t−1)) · P(t−1) + x[i](t)        d potential / d weight; z is 0 if reset=subtract
     e(t) = ψ[j](t) · (P(t) − adaptation · A(t))               d spike / d weight
     A(t+1) = adaptation_decay · A(t) + e(t)                   d adaptation / d weight; ALIF only
     E(t) = κ · E(t−1) + e(t)                                  the eligibility, with the readout's leak
@@ -98,7 +98,7 @@ class TorchEProp(ReadoutEngine):
         layer, worth = self.layer, []
         for slope, spikes in zip(window.slopes.unbind(1)[::-1], window.spikes.unbind(1)[::-1], strict=True):
             through_spike = slope * (eligibility + adaptation)
-            potential = through_spike + layer.decay * (1 - spikes) * potential
+            potential = through_spike + layer.decay * (1 - layer.wipe * spikes) * potential
             if layer.adaptation:
                 adaptation = layer.adaptation_decay * adaptation - layer.adaptation * through_spike
             eligibility = self.readout_decay * eligibility

@@ -23,7 +23,8 @@ class HiddenLayer(ABC):
 
     size: int
     roles: dict[str, np.ndarray]  # that matrix in named parts, for the `Layout`
-    decay: float = 0.0  # how much of its potential a neuron keeps, unless it spikes
+    decay: float = 0.0  # how much of its potential a neuron keeps
+    wipe: float = 0.0  # how much of that a spike takes away
     adaptation: float = 0.0
     adaptation_decay: float = 0.0
     input_fan_out: int  # weights that one input spike reaches

@@ -22,6 +22,7 @@ class LIFLayer(HiddenLayer):
     def __init__(self, model: LIF, task: Task, surrogate_width: float) -> None:
         self.model, self.task, self.surrogate_width = model, task, surrogate_width
         self.size, self.decay = model.hidden, model.decay
+        self.wipe = float(model.reset == "zero")
         if isinstance(model, ALIF):
             self.adaptation, self.adaptation_decay = model.adaptation, model.adaptation_decay
         self.recurrent = model.topology == "recurrent"
