@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"  # a wheel, or a clone
+NO_HEADER = "The experiment's file must have `# @package _global_` as its first line, before any `---`."
 
 
 def compose(*overrides: str) -> "Config":
@@ -53,6 +54,8 @@ def to_config(composed: DictConfig, overrides: Sequence[str]) -> "Config":
 def to_fields(composed: DictConfig, overrides: Sequence[str]) -> dict[str, Any]:
     """The plain config, in which whatever the command line gives wins over what the YAML implies."""
     plain = cast(dict[str, Any], OmegaConf.to_container(composed, resolve=True, throw_on_missing=True))
+    if "experiment" in plain:
+        raise UsageError(NO_HEADER)
     given = set(map(key_of, overrides))
     if "tau" in given and "budget" not in given:
         plain["budget"] = None
@@ -80,6 +83,8 @@ def _explain(error: Exception, overrides: Sequence[str]) -> str:
     if isinstance(error, MissingConfigException) and error.options:
         group, _, choice = str(error.missing_cfg_file).rpartition("/")
         return f"{group}={choice} does not exist. Choose from: {', '.join(error.options)}."
+    if "@experiment." in text:
+        return NO_HEADER
     if match := re.match(r"Ambiguous value for argument '(.*)'", text):
         return f"{match[1]} is a list of values. Add -m to sweep over them, or write a decimal with a point."
     if match := re.match(r"Could not override '([^']*)'", text):

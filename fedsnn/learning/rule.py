@@ -75,5 +75,7 @@ class Rule(Settings, ABC):
         done = np.arange(updates.start, updates.stop) / total
         if self.schedule == "constant":
             return np.ones_like(done)
+        if self.schedule == "linear":
+            return np.maximum(1 - done, self.lr_floor)
         halvings = np.floor(done / self.halve_every + 1e-12)  # 0.6 / 0.2 is just under 3
-        return np.maximum(1 - done if self.schedule == "linear" else 0.5**halvings, self.lr_floor)
+        return np.maximum(0.5**halvings, self.lr_floor)
