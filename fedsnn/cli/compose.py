@@ -71,7 +71,11 @@ def to_fields(composed: DictConfig, overrides: Sequence[str]) -> dict[str, Any]:
 def explained(overrides: Sequence[str]) -> Iterator[None]:
     """Turn the errors of Hydra, OmegaConf and YAML into short ones that name the cure."""
     for override in overrides:
-        parse(override)
+        key = key_of(override)
+        is_null = parse(override).value() is None and "=" in override
+        if is_null and key != "experiment" and (CONF / key).is_dir():
+            choices = ", ".join(sorted(path.stem for path in (CONF / key).glob("*.yaml")))
+            raise UsageError(f"{override} is not a choice. Leave it out, or choose from: {choices}.")
     try:
         yield
     except (HydraException, OmegaConfBaseException, YAMLError) as error:

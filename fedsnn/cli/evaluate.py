@@ -21,7 +21,7 @@ def main(arguments: Sequence[str]) -> None:
         "--best", action="store_true", help="the best model by validation, and not the final one"
     )
     options = parser.parse_intermixed_args(arguments)
-    from fedsnn.training.saved_model import Which, evaluate, load_model
+    from fedsnn.training.saved_model import Which, evaluate, load_model, require_changeable
 
     which: Which = "best" if options.best else "final"
     about_data = [item for item in options.overrides if key_of(item).partition(".")[0] == "data"]
@@ -34,6 +34,7 @@ def main(arguments: Sequence[str]) -> None:
             own | {key.removeprefix("data."): value for key, value in values(about_data).items()}, DataSource
         )
     changes = values([item for item in options.overrides if item not in about_data])
+    require_changeable(changes)
     scores = evaluate(options.run, data, which=which, **changes)
     for score in scores:
         print(

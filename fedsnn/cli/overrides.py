@@ -36,7 +36,11 @@ def quoted(override: str, *, sweeping: bool = False) -> str:
     key, equals, value = override.partition("=")
     if key_of(key) not in TEXT_KEYS or not equals or value == "null" or value.startswith(("'", '"', "[[")):
         return override
-    is_list = sweeping and key_of(key) not in FOLDER_KEYS and not Path(value).expanduser().exists()
+    if key_of(key) != "name" and value.startswith("~/"):  # a shell leaves this alone after "a.b="
+        value = str(Path.home()) + value[1:]
+    if key_of(key) in FOLDER_KEYS and Path(value).is_file():
+        raise UsageError(f"{override} is a file. Name a folder.")
+    is_list = sweeping and key_of(key) not in FOLDER_KEYS and not Path(value).exists()
     parts = value.split(",") if is_list else [value]
     return f"{key}=" + ",".join(QuotedString(part, Quote.single).with_quotes() for part in parts)
 

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from fedsnn.errors import RunError
 from fedsnn.federation import passes
 from fedsnn.learning.layout import Layout, Vector
 
@@ -24,17 +25,17 @@ class Selection:
     runs: NDArray[np.int64]
     synaptic: int  # values, which is what a budget counts
     size: int  # all values
-
-    def positions(self) -> NDArray[np.int64]:
-        starts, lengths = self.runs.T
-        return np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(self.size)
+    vector_size: int
 
     def add(self, values: Vector, vector: Vector, factor: float = 1.0) -> None:
         """vector[selection] += factor · values."""
+        _require(vector, self.vector_size)
+        _require(values, self.size)
         passes.add_values(vector, self.runs, values, np.float32(factor))
 
     def take(self, vector: Vector, reference: Vector | None = None) -> Vector:
         """Move the selected differences out of `vector`, which then equals `reference` there, or zero."""
+        _require(vector, self.vector_size)
         values = np.empty(self.size, np.float32)
         passes.take_difference(vector, reference, self.runs, values)
         return values
@@ -69,7 +70,7 @@ class Selector:
             wanted[list(chosen)] = True
             runs = np.concatenate([_runs(wanted[self.layout.roles]), self._always_runs])
             count = len(chosen) * self.layout.synapses
-            self._by_groups[chosen] = Selection(chosen, None, runs, count, count + self.always_sent)
+            self._by_groups[chosen] = self._selection(chosen, None, runs, count)
         return self._by_groups[chosen]
 
     def entries(self, positions: ArrayLike) -> Selection:
@@ -77,11 +78,18 @@ class Selector:
 
     def ascending_entries(self, positions: NDArray[np.int64]) -> Selection:
         runs = passes.entry_runs(positions, self.layout.roles, self._always_runs)
-        return Selection(None, positions, runs, len(positions), len(positions) + self.always_sent)
+        return self._selection(None, positions, runs, len(positions))
 
-    def largest(self, difference: Vector, count: int) -> Selection:
+    def _selection(
+        self, groups: tuple[int, ...] | None, entries: NDArray[np.int64] | None, runs: np.ndarray, count: int
+    ) -> Selection:
+        return Selection(groups, entries, runs, count, count + self.always_sent, self.layout.size)
+
+    def largest(self, values: ArrayLike, count: int) -> Selection:
         """The synaptic entries of the largest magnitude. Ties go to the lower index."""
-        bits, roles = difference.view(np.int32), self.layout.roles
+        vector = np.ascontiguousarray(values, np.float32)
+        _require(vector, self.layout.size)
+        bits, roles = vector.view(np.int32), self.layout.roles
         candidates = passes.top_candidates(bits, roles, count, SAMPLING_STRIDE)
         if len(candidates) < count:
             candidates = passes.top_candidates(bits, roles, count, 1)
@@ -97,6 +105,7 @@ class Selector:
 
     def squared_norms(self, weights: Vector, reference: Vector) -> np.ndarray:
         """Of each group's difference."""
+        _require(weights, self.layout.size)
         rows, column_groups = self._table
         squares = passes.column_squares(weights, reference, rows, len(column_groups))
         return np.bincount(column_groups, squares, self.layout.groups + 1)[:-1]
@@ -113,6 +122,15 @@ class Selector:
         if (roles[table.size :] >= 0).any() or not ((table == columns) | (table == Layout.ABSENT)).all():
             table, columns = roles[None], roles
         return len(table), np.where(columns >= 0, columns, self.layout.groups).astype(np.int64)
+
+
+def _require(vector: np.ndarray, size: int) -> None:
+    """The compiled passes check nothing, and these arrays can come from a user's own component."""
+    if vector.shape != (size,) or vector.dtype != np.float32 or not vector.flags.c_contiguous:
+        raise RunError(
+            f"A rule, uplink, strategy or channel gave {vector.dtype} values shaped {vector.shape}, "
+            f"where a contiguous vector of {size} float32 values belongs."
+        )
 
 
 def _runs(chosen: NDArray[np.bool_]) -> NDArray[np.int64]:

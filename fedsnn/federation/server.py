@@ -61,7 +61,7 @@ class Inbox:
                 self._senders_weight(selection) if self.terms.sends_weights else np.float32(self._weight)
             )
         self._clear()
-        return selection, average.astype(np.float32, copy=False)
+        return selection, np.ascontiguousarray(average, np.float32)
 
     def _senders_weight(self, selection: Selection) -> Vector:
         """For each value, the weight of the clients that sent it."""

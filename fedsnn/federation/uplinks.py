@@ -39,6 +39,10 @@ class Offer:
 
     def best_groups(self, scores: NDArray[np.floating]) -> Selection:
         """As many groups as fit. Ties go to the lower index, and NaN goes first, for the guard to see."""
+        if not self.max_groups:
+            raise UsageError(
+                "This uplink sends whole bases, and the budget is less than one. Raise rate or tau."
+            )
         keys = [-math.inf if math.isnan(score) else -score for score in scores.tolist()]
         return self.select.groups(sorted(range(len(keys)), key=keys.__getitem__)[: self.max_groups])
 

@@ -9,7 +9,7 @@ from fedsnn.data import DataSource, Digits, LabelPartition, Partition
 from fedsnn.errors import UsageError
 from fedsnn.federation.channels import Channel
 from fedsnn.federation.participation import Participation
-from fedsnn.federation.strategies import FedAvg, RobustStrategy, Separate, Strategy
+from fedsnn.federation.strategies import FedAvg, Median, RobustStrategy, Separate, Strategy, TrimmedMean
 from fedsnn.federation.uplinks import BasisUplink, Downlink, Uplink
 from fedsnn.learning.flsnn import FLSNN
 from fedsnn.learning.rule import Rule
@@ -173,6 +173,21 @@ class Config(Settings):
                 "backend=nccl has no use with workers=0. Leave it out.",
             ),
         ]
+
+    def notices(self) -> list[str]:
+        """Settings that change nothing here. They are allowed, since a sweep may well pass through them."""
+        strategy, tau = self.strategy, self.updates_per_round
+        trims_nothing = isinstance(strategy, TrimmedMean) and strategy.trim * self.clients < 1
+        notices = {
+            "strategy=none has no rounds, so tau has no effect.": not self.federates and tau != DEFAULT_TAU,
+            f"With {self.clients} clients, this strategy is the plain mean.": (
+                trims_nothing or (isinstance(strategy, Median) and self.clients <= 2)
+            ),
+            "With tau=1, a straggler makes its one local update as the others do.": (
+                tau == 1 and self.participation.stragglers
+            ),
+        }
+        return [notice for notice, applies in notices.items() if applies]
 
     def with_absolute_paths(self) -> "Config":
         """So that the saved config means the same from any folder."""

@@ -26,7 +26,7 @@ class Progress:
     step: int = 0
     rows: list[Row] = field(default_factory=list)  # of metrics.csv, so far
     lr_factor: float = 1.0
-    stopping: bool = False  # ends the trial at this round, or at the next if none falls here
+    stopping: bool = False  # ends the trial at the next round, or at once from a round's evaluation
     state: State = field(default_factory=State)  # saved in checkpoints
 
 

@@ -18,7 +18,7 @@ from fedsnn.learning.layout import Layout
 from fedsnn.learning.protocol import Rates
 from fedsnn.learning.rule import Task
 from fedsnn.seeds import Seeds
-from fedsnn.training.config import DEFAULT_TAU, Config
+from fedsnn.training.config import Config
 
 EVALUATIONS = 10
 MOST_CLIENT_LOSSES = 8  # clients, unless asked for
@@ -114,9 +114,7 @@ class Setup:
     def __init__(self, plan: Plan, trial: int) -> None:
         config = plan.config
         self.plan, self.trial, self.seeds = plan, trial, Seeds((config.seed, trial))
-        self.notices: list[str] = []
-        if not config.federates and config.tau != DEFAULT_TAU:
-            self.notices.append("strategy=none has no rounds, so tau has no effect.")
+        self.notices = config.notices()
         limited = config.rate is not None and config.tau != "inf"
         self.task = replace(
             plan.task, seeds=self.seeds, group_scores=limited and config.uplink.needs_group_scores

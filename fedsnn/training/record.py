@@ -20,7 +20,8 @@ def record_trial(rounds: Rounds, final: Assessment, seconds: dict[str, float]) -
     models = (
         [server.weights] if config.federates else [own["weights"] for own in rounds.cluster.gather("peek")]
     )
-    save_model(progress.folder / "final.h5", setup, np.stack(models), progress.step)
+    faulty = [] if config.federates else sorted(rounds.faults)
+    save_model(progress.folder / "final.h5", setup, np.stack(models), progress.step, faulty)
     best = None
     if "best_row" in progress.state:
         row = progress.rows[int(progress.state["best_row"])]
@@ -52,7 +53,7 @@ def record_trial(rounds: Rounds, final: Assessment, seconds: dict[str, float]) -
     clients = [
         {
             "examples": len(shard),
-            "accuracy": None if client in rounds.faults and not config.federates else accuracies[client],
+            "accuracy": None if client in faulty else accuracies[client],
             "own_accuracy": final.own[client].accuracy if final.own and client not in rounds.faults else None,
             **spent[client],
         }

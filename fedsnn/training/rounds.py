@@ -44,6 +44,9 @@ class Rounds:
         interval = UPDATES_PER_INSPECTION * self.plan.steps_per_update
         return (self.progress.step // interval + 1) * interval
 
+    def _inspects_at(self, step: int) -> bool:
+        return step > self.progress.step and step in (self.next_inspection_step, self.plan.steps)
+
     def open(self) -> None:
         self.server.open_round(len(self.plan.round_updates(self.server.rounds)))
         self._catch_up(before_training=True)
@@ -52,9 +55,10 @@ class Rounds:
         self._work(step, self._nobody)
 
     def train_and_exchange(self) -> None:
-        """Train up to the next round and hold it, with one message each way unless someone is behind."""
+        """Train up to the next round and hold it, in one exchange unless a client is behind or at risk."""
         server, step = self.server, self.next_round_step
-        if (server.behind & ~server.returning & server.present).any():
+        may_drop = self.guard.on_fault == "drop" and self._inspects_at(step)
+        if may_drop or (server.behind.any() and (server.behind & ~server.returning & server.present).any()):
             self.train_until(step)
             self._catch_up(before_training=False)
         senders = server.senders
@@ -84,13 +88,12 @@ class Rounds:
         jobs = list(
             zip(range(len(updates)), updates, senders.tolist(), server.attendance.noise.tolist(), strict=True)
         )
-        due = step > progress.step and step in (self.next_inspection_step, plan.steps)
         fields = {
             "first": first,
             "step": step,
             "round": server.rounds,
             "lr_factor": progress.lr_factor,
-            "inspect": self.guard.enabled and (inspect or due),
+            "inspect": self.guard.enabled and (inspect or self._inspects_at(step)),
         }
         progress.step, arrivals = step, None
         for faults, uplinks in self.cluster.work(jobs, fields):

@@ -15,7 +15,6 @@ from typing import Any
 import numpy as np
 
 from fedsnn.errors import Interrupted, RunError, UsageError
-from fedsnn.learning.layout import Vector
 from fedsnn.results.run_folder import RunFolder, save_array
 from fedsnn.settings import from_plain, target_name, to_plain
 from fedsnn.training import memory
@@ -25,9 +24,9 @@ from fedsnn.training.config import PLACEMENT_KEYS, Config
 from fedsnn.training.display import closing_summary
 from fedsnn.training.guard import Diverged
 from fedsnn.training.host import identity
+from fedsnn.training.initial_weights import check_init_from
 from fedsnn.training.plan import Plan, Setup
 from fedsnn.training.platform import StopRequest, one_thread, versions
-from fedsnn.training.saved_model import load_model
 from fedsnn.training.trial import Trial
 from fedsnn.training.warm_up import warm_up
 from fedsnn.training.workers import Workers
@@ -116,19 +115,7 @@ class Run:
         memory.require_memory(memory.estimate(plan, self.first, *workers.local_load(config)))
         config.monitor.monitors(keep_best=False)
         if not resumed:
-            self._initial_weights(self.first)
-
-    def _initial_weights(self, setup: Setup) -> Vector:
-        source = self.plan.config.init_from
-        if source is None:
-            return setup.engine.initial_parameters(setup.seeds.generator("weights"))
-        trials = len(RunFolder(source).read_summary()["trials"]) if Path(source).is_dir() else 1
-        model = load_model(source, setup.trial % max(trials, 1))
-        if not model.config.federates:
-            raise UsageError(f"init_from={source} was trained with strategy=none, and has no global model.")
-        if tuple(model.data["classes"]) != self.plan.store.classes:
-            log.warning(f"init_from was trained on other classes: {', '.join(model.data['classes'])}.")
-        return model.weights(setup.layout)[0]
+            check_init_from(self.first)
 
     def carry_out(self, trials: list[dict[str, Any]]) -> RunResult:
         """Do the trials that are not yet among these."""
@@ -168,7 +155,7 @@ class Run:
         cluster.open(opening, identity(self.plan, self.requested))
         for index in range(len(trials), config.num_ite):
             setup = Setup(self.plan, index) if index else self.first
-            trials.append(Trial(setup, cluster, self.folder, stop).run(partial(self._initial_weights, setup)))
+            trials.append(Trial(setup, cluster, self.folder, stop).run())
             self._write_summary("interrupted", trials)
             Checkpoints(self.folder.trial(index), setup).remove()
         cluster.close()

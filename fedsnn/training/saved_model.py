@@ -1,5 +1,7 @@
 """Trained models: saving, opening, scoring and exporting them."""
 
+import logging
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
@@ -21,16 +23,21 @@ from fedsnn.training.evaluation import score
 from fedsnn.training.plan import Plan, Setup, layout_identity
 from fedsnn.training.platform import one_thread, rank_device
 
+log = logging.getLogger("fedsnn")
+CHANGEABLE = ("split", "test_examples", "engine", "device")  # when a model is evaluated
 Which = Literal["final", "best"]
 
 
-def save_model(path: Path, setup: Setup, models: NDArray[np.float32], step: int) -> None:
-    """`models` has one row: or without rounds, one for each client."""
+def save_model(
+    path: Path, setup: Setup, models: NDArray[np.float32], step: int, faulty: Sequence[int] = ()
+) -> None:
+    """`models` has one row: or without rounds, one for each client, the `faulty` ones included."""
     store = setup.plan.store
     header = {
         "config": to_plain(setup.plan.config),
         "trial": setup.trial,
         "step": step,
+        "faulty": list(faulty),
         "layout": setup.shape,
         "tensors": list(setup.layout.shapes),
         "data": {
@@ -50,6 +57,7 @@ class SavedModel:
     data: dict[str, Any]  # the sizes, classes and fingerprint of the data that it was trained on
     layout: dict[str, str]
     path: Path
+    faulty: list[int]  # models of clients that the guard found at fault, which no accuracy counts
 
     def weights(self, layout: Layout) -> list[Vector]:
         if found := differences(self.layout, layout_identity(layout)):
@@ -85,7 +93,9 @@ def load_model(path: str | Path, trial: int = 0, which: Which = "final") -> Save
     if path.is_dir():
         path = RunFolder(path).trial(trial) / f"{which}.h5"
         if not path.exists():
-            needs = "a finished trial" + (" of a run with validation above 0" if which == "best" else "")
+            needs = "a finished trial" + (
+                " of a run with rounds and with validation above 0" if which == "best" else ""
+            )
             raise UsageError(f"{path} does not exist: a {which} model needs {needs}.")
     with open_arrays(path, "model") as file:
         header, tensors = file.header, file.read()
@@ -94,7 +104,14 @@ def load_model(path: str | Path, trial: int = 0, which: Which = "final") -> Save
         {name: tensors[name] for name in header["tensors"]},
     )
     return SavedModel(
-        config, header["trial"], header["step"], tensors, header["data"], header["layout"], path
+        config,
+        header["trial"],
+        header["step"],
+        tensors,
+        header["data"],
+        header["layout"],
+        path,
+        header["faulty"],
     )
 
 
@@ -107,6 +124,13 @@ class Score:
     split: str
 
 
+def require_changeable(keys: Iterable[str]) -> None:
+    if unknown := [key for key in keys if key not in CHANGEABLE]:
+        raise UsageError(
+            f"Evaluation cannot set {', '.join(unknown)}. It takes data, {', '.join(CHANGEABLE)}."
+        )
+
+
 def evaluate(
     run: str | Path, data: DataSource | None = None, *, which: Which = "final", **changes: Any
 ) -> list[Score]:
@@ -114,11 +138,7 @@ def evaluate(
 
     `changes` may set `split`, `test_examples`, `engine` and `device`.
     """
-    if unknown := changes.keys() - {"split", "test_examples", "engine", "device"}:
-        raise UsageError(
-            f"{', '.join(sorted(unknown))} cannot change a trained model. "
-            "Evaluation takes data, split, test_examples, engine and device."
-        )
+    require_changeable(changes)
     trials = len(RunFolder(run).read_summary()["trials"]) if Path(run).expanduser().is_dir() else 1
     models = [load_model(run, trial, which) for trial in range(max(trials, 1))]
     own = models[0].config
@@ -126,9 +146,20 @@ def evaluate(
         raise UsageError("This run held out no validation split, so it has trained on those examples.")
     config = replace(own, data=data or own.data, backend="gloo", **changes)
     plan = Plan(config, rank_device(config, 0, 1))
-    if data is None and plan.store.fingerprint != models[0].data["fingerprint"]:
-        raise UsageError(
-            f"The data has changed since {run} was trained. To score it anyway, name it with data=…."
+    trained_on, store = models[0].data, plan.store
+    if store.fingerprint != trained_on["fingerprint"]:
+        if data is None:
+            raise UsageError(
+                f"The data has changed since {run} was trained. To score it anyway, set data.source."
+            )
+        if config.split == "validation":
+            raise UsageError(
+                "The validation split belongs to the run's own data. For other data, set split=test."
+            )
+    if (store.dt_ms, store.steps) != (trained_on["dt_ms"], trained_on["steps"]):
+        log.warning(
+            f"The model was trained on {trained_on['steps']} steps of {trained_on['dt_ms']:g} ms, and this "
+            f"data has {store.steps} of {store.dt_ms:g} ms. data.dt_ms and data.duration_ms set those."
         )
     return [_score(model, plan) for model in models]
 
@@ -147,11 +178,9 @@ def _score(model: SavedModel, plan: Plan) -> Score:
     )
     task = model.task(steps=store.steps, engine=plan.task.engine, device=plan.task.device)
     engine = plan.config.rule.build(plan.model, task)
+    healthy = [own for index, own in enumerate(model.weights(engine.layout)) if index not in model.faulty]
     with one_thread():
-        results = [score(engine, weights, examples, task.seeds) for weights in model.weights(engine.layout)]
-    results = [
-        result for result in results if np.isfinite(result.loss)
-    ]  # as the run left out diverged clients
+        results = [score(engine, weights, examples, task.seeds) for weights in healthy]
     return Score(
         model.trial,
         fmean(result.accuracy for result in results),

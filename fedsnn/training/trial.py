@@ -21,6 +21,7 @@ from fedsnn.training.checkpoints import Checkpoints
 from fedsnn.training.cluster import Cluster
 from fedsnn.training.display import ProgressDisplay
 from fedsnn.training.guard import Fault
+from fedsnn.training.initial_weights import initial_weights
 from fedsnn.training.monitors import Progress
 from fedsnn.training.plan import Setup
 from fedsnn.training.platform import StopRequest
@@ -43,12 +44,12 @@ class Trial:
         self._seconds = {"train_seconds": 0.0, "evaluation_seconds": 0.0}
         self._stride = 4  # local updates
 
-    def run(self, initial_weights: Callable[[], Vector]) -> dict[str, Any]:
+    def run(self) -> dict[str, Any]:
         """Train, write the trial's files, and return its entry for the summary."""
         if checkpoint := self.checkpoints.latest_good():
             self._restore(checkpoint)
         else:
-            self._create(initial_weights())
+            self._create(initial_weights(self.setup))
             self.cluster.start(self.setup, self.rounds.server.announced)
         self.folder.restart_metrics(self.setup.trial, self.progress.rows)
         with ExitStack() as stack:
@@ -95,7 +96,8 @@ class Trial:
         next_report = (progress.step // plan.steps_per_update + self._stride) * plan.steps_per_update
         step = min(rounds.next_round_step, rounds.next_inspection_step, next_evaluation, next_report)
         at_round = step == rounds.next_round_step and self.config.federates
-        ends = step == plan.steps or (progress.stopping and at_round)
+        can_end = at_round or not self.config.federates
+        ends = step == plan.steps or (progress.stopping and can_end)
         evaluates = step == next_evaluation or ends
 
         surveys = []
@@ -110,8 +112,9 @@ class Trial:
             if at_round:
                 monitor.on_round(progress)
         if evaluates:
-            assessment = self._evaluate(surveys)
-            if ends or (progress.stopping and (at_round or not self.config.federates)):
+            # A stop asked for just now waits for the next round, as it would without this evaluation.
+            postponed, assessment = progress.stopping, self._evaluate(surveys)
+            if ends or (progress.stopping and can_end and not postponed):
                 return assessment
         if at_round:
             self._timed(rounds.open)

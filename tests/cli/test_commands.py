@@ -61,6 +61,7 @@ def test_help_and_mistyped_keys_load_neither_torch_nor_numba(arguments, tmp_path
         ("uplink._target_=os.system", "must be a subclass of fedsnn.Uplink"),
         ("uplink._target_=missing.Thing", "cannot be imported"),
         ("rule.halve_every=0.5", "rule.schedule=halving"),
+        ("uplink=null", "choose from: basis"),
         ("model=lif", "model=glm"),
         ("rule=eprop deltas=3", "deltas does not apply"),
         ("strategy=median rate=0.5", "sparse"),
@@ -133,6 +134,8 @@ def test_prepare_check_and_export(command, tiny, tiny_data, tmp_path):
         ["resume", "."],
         ["evaluate", "."],
         ["evaluate"],
+        ["evaluate", ".", "which=best"],
+        ["train", f"hydra.run.dir={__file__}"],
         ["export", ".", "x.nir"],
         ["check", "x.h5"],
         ["report", "."],
@@ -177,3 +180,9 @@ def test_the_top_level_defaults_agree_and_the_command_line_wins():
     assert fedsnn.compose("data=nmnist").rule.lr != fedsnn.compose().rule.lr
     assert fedsnn.compose("data=nmnist", "rule.lr=0.5", "examples=3").rule.lr == 0.5
     assert fedsnn.compose("experiment=paper_rate", "tau=3").updates_per_round == 3
+
+
+def test_a_folder_may_begin_with_a_tilde(command, tiny, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    assert command("train", *tiny, "hydra.run.dir=~/run")[0] == 0
+    assert (tmp_path / "home" / "run" / "summary.json").exists()

@@ -13,6 +13,10 @@ from fedsnn.federation.selection import Selector
 from tests.federation.bench import Bench, random_layout, random_vector
 
 
+def positions_of(selection):
+    return np.array([at for start, length in selection.runs for at in range(start, start + length)])
+
+
 def random_uplink(generator, kind, bits):
     layout = random_layout(generator)
     budget = int(
@@ -32,7 +36,7 @@ def test_an_uplink_keeps_its_budget_and_loses_nothing(kind, bits):
     for _ in range(15):
         bench, layout, budget, difference, data = random_uplink(generator, kind, bits)
         message = bench.server.read(data)
-        sent, positions = np.zeros_like(difference), message.selection.positions()
+        sent, positions = np.zeros_like(difference), positions_of(message.selection)
         sent[positions] = message.values
         assert_allclose(sent + bench.learners[0].weights - bench.server.weights, difference, atol=1e-5)
         count, roles = message.selection.synaptic, layout.roles[positions]
@@ -59,7 +63,8 @@ def test_the_largest_entries_match_a_stable_sort():
         synaptic = np.flatnonzero(layout.roles >= 0)
         count = generator.integers(1, len(synaptic) + 1)
         expected = synaptic[np.argsort(-np.abs(values[synaptic]), kind="stable")[:count]]
-        assert_array_equal(Selector(layout).largest(values, count).entries, np.sort(expected))
+        for scores in (values, values.astype(np.float64), values.tolist()):
+            assert_array_equal(Selector(layout).largest(scores, count).entries, np.sort(expected))
 
 
 @pytest.mark.parametrize("kind", [BasisUplink, TopKUplink])
@@ -78,7 +83,7 @@ def test_a_malformed_message_is_refused(kind, bits):
             with contextlib.suppress(wire.MalformedMessage):  # damage to a value is for the guard to judge
                 selection = bench.server.read(damaged).selection
                 assert selection.synaptic <= budget
-                assert (layout.roles[selection.positions()] != Layout.ABSENT).all()
+                assert (layout.roles[positions_of(selection)] != Layout.ABSENT).all()
 
 
 def test_a_message_over_the_budget_is_refused():

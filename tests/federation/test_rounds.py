@@ -158,3 +158,14 @@ def test_erasures_come_at_the_stated_rate():
     channel = fedsnn.Erasure(loss=0.3, downlink_loss=0.1)
     shares = [channel.arrives(direction, 50000, context).mean() for direction in ("uplink", "downlink")]
     assert shares == approx([0.7, 0.9], abs=0.01)
+
+
+def test_a_components_mistake_never_reaches_the_unchecked_passes():
+    class WrongAxis(fedsnn.RobustStrategy):
+        def combine(self, differences):
+            return np.median(differences, axis=1)
+
+    with pytest.raises(fedsnn.RunError, match=r"shaped \(3,\).* 2 float32"):
+        Bench(examples=[1] * 3, strategy=WrongAxis()).round(*[[1, 2]] * 3)
+    with pytest.raises(fedsnn.UsageError, match="less than one"):
+        Bench(uplink_entries=1).round([1, 2], [1, 2])

@@ -6,7 +6,8 @@ import pytest
 import fedsnn
 from fedsnn.federation.client import Client
 from fedsnn.results.arrays import open_arrays
-from tests.support import ENGINES, sha
+from fedsnn.training.guard import Fault
+from tests.support import ENGINES, outcome, sha
 
 
 @pytest.mark.parametrize(
@@ -84,3 +85,23 @@ def test_panic_finds_the_first_bad_update_and_saves_it(run, tmp_path, engine):
 @pytest.mark.parametrize("engine", ENGINES)
 def test_saturated_neurons_raise_no_alarm(run, engine):
     assert run("model.weight_scale=500", "guard.panic=true", f"engine={engine}").trials[0]["faults"] == []
+
+
+@pytest.fixture
+def second_is_faulty(monkeypatch):
+    """The guard finds fault with the second client's state, although its messages and loss are finite."""
+    monkeypatch.setattr(
+        fedsnn.Guard,
+        "inspect",
+        lambda _, state, client, step: Fault(1, step, "x", "") if client == 1 else None,
+    )
+
+
+def test_when_a_client_is_dropped_does_not_depend_on_evaluations(run, second_is_faulty):
+    quiet, watched = (run("guard.on_fault=drop", f"test_interval={steps}") for steps in (0, 20))
+    assert outcome(quiet)[0] == outcome(watched)[0]
+
+
+def test_evaluate_leaves_out_the_clients_that_the_run_left_out(run, second_is_faulty):
+    result = run("guard.on_fault=drop", "strategy=none")
+    assert fedsnn.evaluate(result.folder)[0].loss == result.trials[0]["loss"]

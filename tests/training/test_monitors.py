@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pandas as pd
 import pytest
 
@@ -54,3 +56,15 @@ def test_tensorboard_gets_every_evaluation(run):
     )
     assert [event.step for event in logged] == metrics(result).step.tolist()
     assert [event.value for event in logged] == pytest.approx(metrics(result).accuracy.tolist())
+
+
+@pytest.mark.parametrize("interval", [0, 100])
+def test_a_monitor_stops_at_the_same_step_with_or_without_evaluations(tiny, tmp_path, interval):
+    class Stop(fedsnn.Monitor):
+        def on_round(self, progress):
+            progress.stopping |= progress.step == 100
+
+    config = replace(
+        fedsnn.compose(*tiny), test_interval=interval, monitor=fedsnn.Monitoring(custom=[Stop()])
+    )
+    assert fedsnn.train(config, tmp_path).trials[0]["steps"] == 120

@@ -10,7 +10,7 @@ import pytest
 import fedsnn
 from fedsnn.federation.transport import InProcess
 from fedsnn.results.arrays import open_arrays
-from tests.support import outcome, sha, tiny_source
+from tests.support import outcome, sha, tiny_arrays, tiny_source
 
 ROUGH = ("channel=erasure", "participation.dropout=0.2", "participation.stragglers=0.3", "uplink.bits=6")
 
@@ -214,3 +214,34 @@ def test_a_run_too_large_for_memory_is_refused(run, size, tmp_path):
     with pytest.raises(fedsnn.UsageError, match=r"needs about .* model\.hidden"):
         run(*size.split(), folder=tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+def test_training_examples_never_pass_for_validation_ones_unnoticed(run, tiny, caplog):
+    tuned = run("split=validation")
+    with pytest.raises(fedsnn.UsageError, match="split=test"):
+        fedsnn.evaluate(tuned.folder, fedsnn.compose(*tiny, "data.classes=[2,3]").data)
+    for source, seed, leaks in ((tuned, 0, False), (tuned, 1, True), (run(), 0, True)):
+        caplog.clear()
+        run(f"init_from={source.folder}", "split=validation", f"seed={seed}")
+        assert ("validation examples" in caplog.text) == leaks
+
+
+def test_evaluating_at_another_bin_width_is_pointed_out(run, tmp_path, caplog):
+    spikes, labels = tiny_arrays(20)
+    fedsnn.evaluate(run().folder, fedsnn.from_arrays(spikes[:, :5], labels, root=tmp_path))
+    assert "trained on 10 steps of 1 ms, and this data has 5" in caplog.text
+
+
+def test_a_model_that_fits_only_some_trials_is_refused_at_once(run, tmp_path):
+    source = run("model.topology=sparse").folder
+    with pytest.raises(fedsnn.UsageError, match="topology"):
+        run("model.topology=sparse", f"init_from={source}", "num_ite=2", folder=tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    "idle",
+    ["strategy=trimmed_mean", "strategy=median", "participation=stragglers tau=1", "strategy=none tau=8"],
+)
+def test_settings_without_effect_get_a_notice(tiny, idle):
+    assert len(fedsnn.compose(*tiny, *idle.split()).notices()) == 1
