@@ -31,7 +31,7 @@ KEY_LABELS = {
     "channel.snr_db": "Signal-to-noise ratio (dB)",
     "method": "",
 }
-SPECIAL_TICKS = {("tau", "inf"): "never", ("rate", "null"): "dense"}
+SPECIAL_TICKS = {("tau", "inf"): "never", ("rate", "null"): "dense", ("partition.eta", "null"): "no split"}
 MOST_VALUE_TICKS = 9
 
 
