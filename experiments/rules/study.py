@@ -8,6 +8,7 @@ Each trial has a process to itself, so that its peak memory is its own. `summary
 import multiprocessing
 import resource
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -54,17 +55,21 @@ def measure(method: str, data: str, files: Files, seed: int) -> Row:
     }
 
 
+def measure_apart(method: str, data: str, files: Files, seed: int) -> Row:
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["experiments.rules.methods", "fedsnn.training.run", "fedsnn.cli.compose"])
+    with ProcessPoolExecutor(1, context) as pool:
+        return pool.submit(measure, method, data, files, seed).result()
+
+
 if __name__ == "__main__":
     command = parser(__doc__)
     command.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
     command.add_argument("--seeds", type=int, default=5)
     arguments = command.parse_args()
     files = Files(arguments.root, arguments.recordings)
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["experiments.rules.methods", "fedsnn.training.run", "fedsnn.cli.compose"])
     for data in arguments.data:
         for seed in range(1, arguments.seeds + 1):  # the search used seed 0
             for method in arguments.methods:
-                with context.Pool(1) as pool:
-                    trial = partial(pool.apply, measure, (method, data, files, seed))
-                    LEDGER.once({"data": data, "method": method, "seed": seed}, trial)
+                trial = partial(measure_apart, method, data, files, seed)
+                LEDGER.once({"data": data, "method": method, "seed": seed}, trial)
