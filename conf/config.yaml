@@ -68,15 +68,3 @@ hydra:
     dir: outputs/${now:%Y-%m-%d}/${now:%H-%M-%S-%f}
   sweep:
     dir: multirun/${now:%Y-%m-%d}/${now:%H-%M-%S-%f}
-  help:
-    template: |
-      Usage: python -m fedsnn train [key=value ...] [-m]
-
-      -m sweeps over lists such as tau=4,8,16. --cfg job prints the config and stops.
-
-      Choose with group=name:
-
-      $APP_CONFIG_GROUPS
-      Set with key=value:
-
-      $CONFIG

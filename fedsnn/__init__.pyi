@@ -73,12 +73,12 @@ from .training.guard import Guard as Guard
 from .training.monitors import Monitor as Monitor
 from .training.monitors import Monitoring as Monitoring
 from .training.monitors import Progress as Progress
+from .training.rescoring import Score as Score
+from .training.rescoring import evaluate as evaluate
 from .training.run import RunResult as RunResult
 from .training.run import resume as resume
 from .training.run import train as train
 from .training.saved_model import SavedModel as SavedModel
-from .training.saved_model import Score as Score
-from .training.saved_model import evaluate as evaluate
 from .training.saved_model import load_model as load_model
 from .training.workers import Workers as Workers
 

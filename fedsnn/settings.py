@@ -99,7 +99,8 @@ def from_plain(plain: Mapping[str, Any], base: type[SettingsT]) -> SettingsT:
     try:
         kind = base if target is None else pkgutil.resolve_name(str(target))
     except (ImportError, AttributeError, ValueError) as error:
-        raise UsageError(f"{base.key('_target_')}={target} cannot be imported: {error}.") from error
+        cure = "Run from the folder that holds it, or put that on PYTHONPATH."
+        raise UsageError(f"{base.key('_target_')}={target} cannot be imported: {error}. {cure}") from error
     if not (isinstance(kind, type) and issubclass(kind, base)):
         raise UsageError(f"{base.key('_target_')}={target} must be a subclass of fedsnn.{base.__name__}.")
     known = _hints(kind)

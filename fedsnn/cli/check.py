@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fedsnn.cli.console import Parser
+from fedsnn.errors import UsageError
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -12,6 +13,10 @@ def main(arguments: Sequence[str]) -> int:
         "file", type=Path, metavar="FILE", help="a prepared data set, or a file of the FL-SNN authors"
     )
     path = parser.parse_args(arguments).file
+    if path.is_dir():
+        raise UsageError(
+            f"{path} is a folder. `prepare data=folder data.source=…` reads it, and names a file to check."
+        )
     from fedsnn.data.check import check_file
 
     report = check_file(path.expanduser())

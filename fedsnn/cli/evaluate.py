@@ -21,7 +21,8 @@ def main(arguments: Sequence[str]) -> None:
         "--best", action="store_true", help="the best model by validation, and not the final one"
     )
     options = parser.parse_intermixed_args(arguments)
-    from fedsnn.training.saved_model import Which, evaluate, load_model, require_changeable
+    from fedsnn.training.rescoring import evaluate, require_changeable
+    from fedsnn.training.saved_model import Which, load_model
 
     which: Which = "best" if options.best else "final"
     about_data = [item for item in options.overrides if key_of(item).partition(".")[0] == "data"]
@@ -39,7 +40,7 @@ def main(arguments: Sequence[str]) -> None:
     for score in scores:
         print(
             f"trial {score.trial}: accuracy {score.accuracy:.2%}, loss {score.loss:.4f}, "
-            f"on {score.examples:,} {score.split} examples"
+            f"on {score.examples:,} examples (split={score.split})"
         )
     if len(scores) > 1:
         accuracies = [score.accuracy for score in scores]

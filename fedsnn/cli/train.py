@@ -12,6 +12,7 @@ from omegaconf import DictConfig
 from fedsnn.cli import ranks
 from fedsnn.cli.compose import explained, to_config
 from fedsnn.cli.hydra_app import run_hydra
+from fedsnn.cli.keys import describe_keys
 from fedsnn.cli.overrides import FLAGS_WITH_VALUES, key_of, quoted, split_flags
 from fedsnn.errors import UsageError
 
@@ -21,6 +22,9 @@ SWEEP_FLAGS = ("-m", "--multirun")
 
 def main(arguments: Sequence[str]) -> int:
     flags, overrides = split_flags(["-m" if item == "hydra.mode=MULTIRUN" else item for item in arguments])
+    if {"-h", "--help"} & set(flags):
+        print(describe_keys(overrides))
+        return 0
     sweeping = any(flag in SWEEP_FLAGS for flag in flags)
     overrides = [quoted(override, sweeping=sweeping) for override in overrides]
     if ranks.is_torchrun_worker():

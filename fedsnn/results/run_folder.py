@@ -87,6 +87,8 @@ class RunFolder:
         return self._read_json(self.summary_path, "trials")
 
     def _read_json(self, path: Path, required: str) -> dict[str, Any]:
+        if (self.path / "sweep.json").exists():
+            raise UsageError(f"{self.path} is a sweep. Name one of its jobs, such as {self.path / '0'}.")
         if not path.is_file():
             raise UsageError(f"{self.path} is not the folder of a run: it has no {path.name}.")
         try:

@@ -19,14 +19,15 @@ class ProgressDisplay(Monitor):
         self._trials, self._split = trials, split
 
     def on_start(self, progress: Progress) -> None:
-        self._name = f"trial {progress.trial + 1}/{self._trials}"
+        self._name = f"trial {progress.trial}" + f" ({progress.trial + 1}/{self._trials})" * (
+            self._trials > 1
+        )
         shown = log.isEnabledFor(logging.INFO) and sys.stderr.isatty()
         self._bar = tqdm(
             desc=self._name,
             total=progress.steps,
             initial=progress.step,
-            unit="step",
-            unit_scale=True,
+            bar_format="{l_bar}{bar}| {elapsed}<{remaining}{postfix}",
             disable=not shown,
         )
 
@@ -39,7 +40,7 @@ class ProgressDisplay(Monitor):
         if self._bar.disable:
             log.info(f"{self._name}, step {progress.step:,} of {progress.steps:,}: {scores}")
         else:
-            self._bar.set_postfix_str(scores)
+            self._bar.set_postfix_str(f"{self._split} accuracy {row['accuracy']:.1%}")
 
     def on_end(self, progress: Progress) -> None:
         self._bar.close()
@@ -58,7 +59,7 @@ def closing_summary(summary: dict[str, Any]) -> str:
     faults = sum(len(trial["faults"]) for trial in trials)
     return (
         f"{summary['split'].capitalize()} accuracy: {accuracy}, on {trials[0]['test_examples']:,} examples\n"
-        f"Sent {byte_size(up)} up and {byte_size(down)} down in {rounds:,.0f} rounds; "
+        f"Sent {byte_size(up)} up and {byte_size(down)} down in {rounds:,.0f} round{'s' * (rounds != 1)}; "
         f"trained for {seconds:.1f} s"
         + (" (means over the trials)" if len(trials) > 1 else "")
         + (f"\nThe guard found {faults} faulty clients: see `faults` in summary.json" if faults else "")

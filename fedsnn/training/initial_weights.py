@@ -1,14 +1,12 @@
 """Where a trial starts: from random weights, or from a saved model."""
 
 import logging
-from pathlib import Path
 
 from fedsnn.errors import UsageError
 from fedsnn.learning.layout import Vector
-from fedsnn.results.run_folder import RunFolder
 from fedsnn.settings import differences, to_plain
 from fedsnn.training.plan import Setup
-from fedsnn.training.saved_model import SavedModel, load_model
+from fedsnn.training.saved_model import SavedModel, finished_trials, load_model
 
 log = logging.getLogger("fedsnn")
 
@@ -49,5 +47,4 @@ def check_init_from(first: Setup) -> None:
 
 
 def _model(source: str, trial: int) -> SavedModel:
-    trials = len(RunFolder(source).read_summary()["trials"]) if Path(source).is_dir() else 1
-    return load_model(source, trial % max(trials, 1))
+    return load_model(source, trial % max(finished_trials(source), 1))

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from fedsnn.data import IIDPartition
 from fedsnn.errors import Interrupted, RunError, UsageError
 from fedsnn.results.run_folder import RunFolder, save_array
 from fedsnn.settings import from_plain, target_name, to_plain
@@ -170,6 +171,17 @@ class Run:
         log.info(f"Data: {plan.store.describe()}")
         log.info(f"{rule} on the {setup.engine.name} engine, {config.clients:,} clients {place}")
         log.info(f"examples={config.examples} rule.lr={plan.lr:g}: {plan.steps:,} steps a client, {rounds}")
+        if not isinstance(config.partition, IIDPartition):
+            labels = plan.store.labels("train")
+            held = sorted({len(set(labels[shard].tolist())) for shard in setup.shards})
+            span = f"{held[0]}" + f" to {held[-1]}" * (len(held) > 1)
+            log.info(
+                f"partition={_choice(config.partition, 'Partition')}: a client holds {span} of the classes"
+            )
+        if config.federates and config.tau != "inf" and plan.tau == plan.updates:
+            log.warning(
+                f"tau={config.tau} spans all {plan.updates:,} local updates: there is only one round."
+            )
         if config.workers not in (None, workers):
             log.info(f"workers={config.workers} is more than there are clients, so {workers} are used.")
         for notice in setup.notices:

@@ -1,16 +1,13 @@
-"""Trained models: saving, opening, scoring and exporting them."""
+"""Trained models: saving, opening and exporting them."""
 
-import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from statistics import fmean
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedsnn.data import DataSource
 from fedsnn.errors import UsageError
 from fedsnn.learning.layout import Layout, Vector
 from fedsnn.learning.rule import Task
@@ -19,12 +16,8 @@ from fedsnn.results.run_folder import RunFolder
 from fedsnn.seeds import Seeds
 from fedsnn.settings import differences, from_plain, to_plain
 from fedsnn.training.config import Config
-from fedsnn.training.evaluation import score
-from fedsnn.training.plan import Plan, Setup, layout_identity
-from fedsnn.training.platform import one_thread, rank_device
+from fedsnn.training.plan import Setup, layout_identity
 
-log = logging.getLogger("fedsnn")
-CHANGEABLE = ("split", "test_examples", "engine", "device")  # when a model is evaluated
 Which = Literal["final", "best"]
 
 
@@ -115,76 +108,6 @@ def load_model(path: str | Path, trial: int = 0, which: Which = "final") -> Save
     )
 
 
-@dataclass(frozen=True)
-class Score:
-    trial: int
-    accuracy: float
-    loss: float
-    examples: int
-    split: str
-
-
-def require_changeable(keys: Iterable[str]) -> None:
-    if unknown := [key for key in keys if key not in CHANGEABLE]:
-        raise UsageError(
-            f"Evaluation cannot set {', '.join(unknown)}. It takes data, {', '.join(CHANGEABLE)}."
-        )
-
-
-def evaluate(
-    run: str | Path, data: DataSource | None = None, *, which: Which = "final", **changes: Any
-) -> list[Score]:
-    """Score each finished trial of a run, or one model file, on its own test set or on that of `data`.
-
-    `changes` may set `split`, `test_examples`, `engine` and `device`.
-    """
-    require_changeable(changes)
-    trials = len(RunFolder(run).read_summary()["trials"]) if Path(run).expanduser().is_dir() else 1
-    models = [load_model(run, trial, which) for trial in range(max(trials, 1))]
-    own = models[0].config
-    if changes.get("split") == "validation" and not own.validation:
-        raise UsageError("This run held out no validation split, so it has trained on those examples.")
-    config = replace(own, data=data or own.data, backend="gloo", **changes)
-    plan = Plan(config, rank_device(config, 0, 1))
-    trained_on, store = models[0].data, plan.store
-    if store.fingerprint != trained_on["fingerprint"]:
-        if data is None:
-            raise UsageError(
-                f"The data has changed since {run} was trained. To score it anyway, set data.source."
-            )
-        if config.split == "validation":
-            raise UsageError(
-                "The validation split belongs to the run's own data. For other data, set split=test."
-            )
-    if (store.dt_ms, store.steps) != (trained_on["dt_ms"], trained_on["steps"]):
-        log.warning(
-            f"The model was trained on {trained_on['steps']} steps of {trained_on['dt_ms']:g} ms, and this "
-            f"data has {store.steps} of {store.dt_ms:g} ms. data.dt_ms and data.duration_ms set those."
-        )
-    return [_score(model, plan) for model in models]
-
-
-def _score(model: SavedModel, plan: Plan) -> Score:
-    store, classes = plan.store, model.data["classes"]
-    if store.inputs != model.data["inputs"]:
-        raise UsageError(f"The model has {model.data['inputs']} inputs and this data has {store.inputs}.")
-    if unknown := set(store.classes) - set(classes):
-        raise UsageError(
-            f"The model has no output for the classes {', '.join(sorted(unknown))}. Set data.classes."
-        )
-    examples = store.read(*plan.scored)
-    examples = replace(
-        examples, labels=np.array([classes.index(name) for name in store.classes])[examples.labels]
-    )
-    task = model.task(steps=store.steps, engine=plan.task.engine, device=plan.task.device)
-    engine = plan.config.rule.build(plan.model, task)
-    healthy = [own for index, own in enumerate(model.weights(engine.layout)) if index not in model.faulty]
-    with one_thread():
-        results = [score(engine, weights, examples, task.seeds) for weights in healthy]
-    return Score(
-        model.trial,
-        fmean(result.accuracy for result in results),
-        fmean(result.loss for result in results),
-        len(examples),
-        plan.config.split,
-    )
+def finished_trials(path: str | Path) -> int:
+    """Of a run's folder; a model file counts as one."""
+    return len(RunFolder(path).read_summary()["trials"]) if Path(path).expanduser().is_dir() else 1

@@ -186,3 +186,14 @@ def test_a_folder_may_begin_with_a_tilde(command, tiny, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     assert command("train", *tiny, "hydra.run.dir=~/run")[0] == 0
     assert (tmp_path / "home" / "run" / "summary.json").exists()
+
+
+def test_help_explains_the_keys_of_the_chosen_components(command):
+    _, output, _ = command("train", "data=folder", "rule=eprop", "--help")
+    for expected in (
+        "budget: null # in place of tau",
+        "owner_pattern: ",
+        "model=lif",
+        "choices: basis, paper",
+    ):
+        assert expected in output

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -245,3 +246,23 @@ def test_a_model_that_fits_only_some_trials_is_refused_at_once(run, tmp_path):
 )
 def test_settings_without_effect_get_a_notice(tiny, idle):
     assert len(fedsnn.compose(*tiny, *idle.split()).notices()) == 1
+
+
+def test_a_new_folder_is_scored_whole_and_binned_like_the_models_data(run, tmp_path):
+    def folder(name, seed, microseconds):
+        for index, (spikes, label) in enumerate(zip(*tiny_arrays(40, seed), strict=True)):
+            steps, inputs = np.nonzero(spikes)
+            events = np.rec.fromarrays([steps * microseconds, inputs], names="t,x")
+            (tmp_path / name / str(label)).mkdir(parents=True, exist_ok=True)
+            np.save(tmp_path / name / str(label) / f"{index}.npy", events)
+        return fedsnn.Folder(source=tmp_path / name, root=tmp_path)
+
+    old, new = folder("old", 0, 20_000), folder("new", 1, 2_000)
+    result = fedsnn.train(fedsnn.Config(data=old, examples=40, workers=0), tmp_path / "run")
+    store = old.prepare()
+    alike = replace(new, dt_ms=store.dt_ms, duration_ms=store.dt_ms * store.steps)
+    (score,) = fedsnn.evaluate(result.folder, new, split="all")
+    assert new.prepare().dt_ms != store.dt_ms
+    assert (score.examples, [score]) == (40, fedsnn.evaluate(result.folder, alike, split="all"))
+    with pytest.raises(fedsnn.UsageError, match="trained on"):
+        fedsnn.evaluate(result.folder, split="all")
