@@ -73,7 +73,8 @@ def packet_loss(bench: Bench) -> pd.DataFrame:
 
 def noise(bench: Bench) -> pd.DataFrame:
     """Accuracy against the signal-to-noise ratio of analogue summation over the air."""
-    return bench.methods({"over the air": "channel=air channel.snr_db=-30,-20,-10,0,inf"}, NO_HIDDEN)
+    sweeps = [f"channel=air channel.snr_db={ratios}" for ratios in ("-50,-40", "-30,-20,-10,0,inf")]
+    return bench.methods({"over the air": sweeps}, NO_HIDDEN)
 
 
 def strategies(bench: Bench) -> pd.DataFrame:
