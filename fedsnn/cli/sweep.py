@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import shlex
+import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -55,6 +56,7 @@ def resume(folder: SweepFolder, hydras: Sequence[str], changes: Mapping[str, Any
     """Carry out every valid job that has not finished, under the launcher that `hydras` choose."""
     sweep, runner = folder.read(), Runner(folder, changes)
     _check_changes(sweep, hydras, changes)
+    sys.path.append(sweep.directory)  # the user's own components are there
     with folder.claimed(), composing(_flags_from_here(sweep) if sweep.is_search else []) as composer:
         launcher = Launcher(composer.common(hydras), composer.loader)
         finished = sum(folder.outcome(job).status == "finished" for job in sweep.jobs)
@@ -170,6 +172,8 @@ def _table(sweep: Sweep, ends: Sequence[tuple[Job, Outcome]]) -> str:
         accuracies, result = [trial["accuracy"] for trial in outcome.trials], outcome.status
         if outcome.status == "finished":
             result = f"{fmean(accuracies):.2%}" + (f" ± {stdev(accuracies):.2%}" if accuracies[1:] else "")
+            if job.settings["rate"] is not None and outcome.trials[0]["dense"]:
+                result += " (dense: the budget covers everything)"
         lines.append([str(job.number), *(shown(key, job.settings[key]) for key in sweep.keys), result])
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)

@@ -6,6 +6,7 @@ result. The last axis of every array must be contiguous, and nothing is bounds-c
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
@@ -140,9 +141,10 @@ def _sum_rows(out: Any, matrix: Any, terms: Any) -> None:
 
 
 Compiler = Callable[[Callable[..., Any]], Any]
-kernel: Compiler = njit(cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
+_jit: Any = partial(njit, error_model="numpy", no_cfunc_wrapper=True)
+kernel: Compiler = _jit(cache=True, nogil=True)
 # For parts of kernels that allocate nothing. Counting references to arrays would cost more than their work.
-subkernel: Compiler = njit(error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+subkernel: Compiler = _jit(_nrt=False, no_cpython_wrapper=True)
 
 # add_rows(out, matrix, rows): out += matrix[rows].sum(0), for int32 rows
 # mix_rows(out, matrix, weights): out += weights @ matrix[: len(weights)], for float32 weights

@@ -110,6 +110,8 @@ def _results(trials: pd.DataFrame) -> Iterator[str]:
         ]
         settings = [shown(key, group[key].iloc[0]) for key in keys]
         count, status = f"{len(done)} of {len(group)}", ", ".join(group["status"].unique())
+        if "dense" in done and done["dense"].any() and done["rate"].notna().any():
+            status += ", dense"
         rows.append([*settings, result if len(done) else "–", *traffic, count, status])
     names = [f"{split_name(trials)} accuracy (%)", "Uplink (bytes)", "Downlink (bytes)", "Rounds"]
     yield _table([*keys, *names, "Trials", "Status"], rows)
@@ -133,8 +135,9 @@ def _overall_pictures(path: Path, trials: pd.DataFrame, is_run: bool) -> Iterato
     if SweepFolder(path).holds_sweep or is_run or (path / "metrics.csv").exists():
         metrics = load_metrics(path)
         yield Picture("learning_curves", "Accuracy over time", partial(plots.learning_curves, metrics))
-        yield Picture("loss_curves", "Loss over time", partial(plots.learning_curves, metrics, "loss"))
-        yield Picture("client_losses", "Each client's own loss", partial(plots.client_losses, metrics))
+        note = ". Each rule has its own loss, so compare only within a rule" * ("rule" in varying)
+        yield Picture("loss_curves", f"Loss over time{note}", partial(plots.learning_curves, metrics, "loss"))
+        yield Picture("client_losses", f"Each client's own loss{note}", partial(plots.client_losses, metrics))
 
 
 def _run_pictures(run: RunFolder) -> Iterator[Picture]:

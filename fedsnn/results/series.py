@@ -83,4 +83,8 @@ def _label(settings: dict[str, Any]) -> str:
             return "dense"
         return shown(key, value) if key in NAMING_KEYS else f"{key}={shown(key, value)}"
 
-    return ", ".join(part(key, value) for key, value in settings.items())
+    # Among several sources, a key that one of them did not sweep is missing there, and not null.
+    known = [
+        key for key, value in settings.items() if key == "rate" or "source" not in settings or pd.notna(value)
+    ]
+    return ", ".join(part(key, settings[key]) for key in known)

@@ -66,6 +66,7 @@ def record_trial(rounds: Rounds, final: Assessment, seconds: dict[str, float]) -
         "test_examples": len(labels),
         "steps": progress.step,
         "rounds": server.rounds,
+        "dense": config.federates and setup.terms.uplink_entries is None,
         **costs.total_costs(spent),
         **seconds,
         "weights_sha256": hashlib.sha256(b"".join(model.astype("<f4").data for model in models)).hexdigest(),

@@ -209,3 +209,9 @@ def test_the_papers_settings_win_over_the_tuned_ones(experiment, hidden, data):
     assert (config.data.classes, config.examples, config.uplink) == (("1", "7"), 400, fedsnn.PaperUplink())
     assert config.model == fedsnn.GLM(hidden=hidden, from_outputs=True)
     assert config.rule == fedsnn.FLSNN(lr=0.05, schedule="constant", target_every=5, decoding="count")
+
+
+def test_a_job_whose_budget_covers_everything_is_marked_dense(tiny, tmp_path, capsys):
+    assert sweep(tmp_path / "s", *tiny, "rate=1,2", "test_interval=0") == 0
+    assert fedsnn.load(tmp_path / "s").dense.tolist() == [False, True]
+    assert capsys.readouterr().out.count("(dense: the budget") == 1

@@ -125,8 +125,8 @@ def test_paper_rounds(federated, engine, workers, pool, tmp_path, monkeypatch):
         federated, rate=Fraction(1, 2), uplink=fedsnn.PaperUplink(), engine=engine, workers=workers
     )
     fedsnn.train(config, tmp_path, workers=pool)
-    # The first message is the warm-up's, and the reference stops before our last round.
-    assert np.reshape(sent[1:-2], (6, 2, 2)).tolist() == REFERENCE["federated/subset_sent"].tolist()
+    # Warming up comes before these, and the reference stops before our last round.
+    assert np.reshape(sent[-14:-2], (6, 2, 2)).tolist() == REFERENCE["federated/subset_sent"].tolist()
     saved = fedsnn.load_model(tmp_path)
     layout = config.rule.build(config.model, saved.task()).layout
     assert_weights(layout.views(after_round[120]), "federated/subset_final_")
