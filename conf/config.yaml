@@ -10,7 +10,7 @@ defaults:
   - participation: full
   # Settings tuned on the validation split of the chosen data, for the chosen rule and model.
   - optional tuned: ${data}_${rule}
-  - optional tuned@_global_.model: ${data}_${rule}_${model}
+  - optional tuned@_global_: ${data}_${rule}_${model}
   - experiment: null
   - override hydra/job_logging: none
 

@@ -1,9 +1,10 @@
 """The whole benchmark. Run it on an idle machine.
 
-python -m experiments.benchmark [SECTION ...] [--repeats 5] [--recordings FOLDER]
+python -m experiments.benchmark [SECTION ...] [--repeats 5]
 
 Every figure is a ratio of medians over interleaved repeats of this run. The figures go into
-`experiments/results/benchmark.json`, where each section replaces its earlier self.
+`experiments/results/benchmark.json`, where each section replaces its earlier self. The time that e-prop needs
+against its peer comes from the far longer `experiments.rules.study`.
 """
 
 import argparse

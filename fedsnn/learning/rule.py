@@ -70,6 +70,10 @@ class Rule(Settings, ABC):
         """Roughly the memory that one learner keeps, without its data."""
         return 4 * 4 * engine.layout.size
 
+    def working_bytes(self, model: Model, task: Task) -> int:
+        """Roughly the memory that a rank needs during one local update, where that is much."""
+        return 0
+
     def schedule_factors(self, updates: range, total: int) -> Rates:
         """What multiplies `lr` at these local updates, out of `total`."""
         done = np.arange(updates.start, updates.stop) / total

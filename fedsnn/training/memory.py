@@ -42,6 +42,7 @@ def estimate(plan: Plan, setup: Setup | None, workers: int, clients: int) -> dic
         * clients
         / config.clients,
         "test_examples": example * (len(plan.scored[1]) + len(plan.validation)) * scorers,
+        "rule.batch or data.dt_ms": config.rule.working_bytes(plan.model, plan.task) * max(workers, 1),
         "workers": PROCESS_BYTES * workers,
     }
 

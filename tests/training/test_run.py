@@ -217,6 +217,11 @@ def test_a_run_too_large_for_memory_is_refused(run, size, tmp_path):
     assert not (tmp_path / "run").exists()
 
 
+def test_bptts_stored_steps_count_towards_memory(run):
+    with pytest.raises(fedsnn.UsageError, match=r"needs about .* rule\.batch"):
+        run("rule=bptt", "rule.batch=1000000000", "examples=1000000000")
+
+
 def test_training_examples_never_pass_for_validation_ones_unnoticed(run, tiny, caplog):
     tuned = run("split=validation")
     with pytest.raises(fedsnn.UsageError, match="split=test"):

@@ -13,6 +13,10 @@ from fedsnn.snn.module import TorchModule
 class BPTT(MinibatchRule):
     """Trains the networks that e-prop trains, on the same loss, and any `torch.nn.Module`."""
 
+    def working_bytes(self, model: Model, task: Task) -> int:
+        """Autograd keeps the inputs, and several values for each neuron, at every step."""
+        return 4 * self.batch * task.steps * (task.inputs + 10 * getattr(model, "hidden", 0))
+
     def build(self, model: Model, task: Task) -> Engine:
         task.wants_compiled("rule=bptt relies on torch's autograd")
         if isinstance(model, TorchModule):
