@@ -82,9 +82,9 @@ def main() -> int:
                 folder, settings, rank, row, chance.uniform(0, 0.1) if attempt % 2 else None
             )
             count = chance.choice([0, 3])
-            same = fingerprint(fedsnn.resume(folder, {"workers": count}, workers=workers)) == fingerprint(
-                undisturbed
-            )
+            same = fingerprint(
+                fedsnn.resume(folder, {"workers": count, "checkpoint_seconds": 60}, workers=workers)
+            ) == fingerprint(undisturbed)
             failures += not same or left > 0
             moment = f"after row {row}" + ", during a checkpoint" * in_checkpoint
             verdict = "identical" if same else "DIFFERENT"
