@@ -17,8 +17,8 @@ import torch
 from snntorch.import_nir import import_from_nir
 
 import fedsnn
+from experiments.ledger import Ledger, Row
 from experiments.rules import nir_nodes
-from experiments.rules.ledger import Ledger, Row
 from experiments.rules.methods import problem_overrides
 from experiments.rules.tasks import RESULTS, Files, parser
 from fedsnn.results.arrays import open_arrays

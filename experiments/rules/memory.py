@@ -16,7 +16,7 @@ import numpy as np
 import torch
 
 import fedsnn
-from experiments.rules.ledger import Ledger, Row
+from experiments.ledger import Ledger, Row
 from experiments.rules.tasks import RESULTS
 
 INPUTS, DENSITY, CLASSES = 676, 0.085, 10  # as in data=digits

@@ -1,7 +1,7 @@
 """One trial of any method, on one thread, timed by the CPU time that training takes."""
 
 import csv
-import functools
+import dataclasses
 import tempfile
 import time
 from dataclasses import dataclass
@@ -58,10 +58,20 @@ def choice_overrides(choices: peer.Choices) -> list[str]:
         f"rule.readout_lr_ratio={choices.readout_lr / choices.lr:.3g}",
         f"rule.batch={choices.batch}",
         f"rule.alpha={choices.alpha}",
+        f"rule.target_rate={choices.target_rate}",
+        f"rule.surrogate_width={choices.surrogate_width}",
+        f"model.reset={choices.reset}",
         f"model.decay={choices.decay}",
         f"model.init_gain={choices.init_gain}",
         f"model.topology={choices.topology}",
     ]
+
+
+def flsnn_overrides(data: str, files: Files) -> list[str]:
+    """Its local update is a few steps, so the same rounds need a larger tau."""
+    deltas = fedsnn.compose(*problem_overrides(data, files), "rule=flsnn").deltas
+    steps = PROBLEMS[data].examples_per_round * files.store(data).steps
+    return ["rule=flsnn", f"tau={round(steps / deltas)}"]
 
 
 def ours(data: str, files: Files, *overrides: str, examples: int, evaluations: int) -> Trial:
@@ -87,24 +97,36 @@ def ours(data: str, files: Files, *overrides: str, examples: int, evaluations: i
     return Trial(correct, result["loss"], result["rounds"], result["uplink_bytes"], seconds, accuracies)
 
 
-@functools.lru_cache(maxsize=1)
-def peer_data(data: str, files: Files, split: str, seed: int) -> tuple[list[fedsnn.Spikes], fedsnn.Spikes]:
+def peer_data(
+    data: str, files: Files, split: str, seed: int, centralised: bool
+) -> tuple[list[fedsnn.Spikes], fedsnn.Spikes]:
     """The shards and the scored examples that `fedsnn.train` uses with this seed."""
     store, config = files.store(data), fedsnn.compose(*problem_overrides(data, files))
     seeds, share = fedsnn.Seeds((seed,)), 0.2 if split == "validation" else 0
     kept, held = hold_out(store.labels("train"), share, seeds.generator("validation"))
     shards = config.partition.assign(store, kept, config.clients, seeds.generator(0, "partition"))
-    return [store.read("train", own) for own in shards], store.read(
-        *(("train", held) if share else ("test",))
-    )
+    scored = store.read("train", held) if share else store.read("test")
+    return [store.read("train", own) for own in ([kept] if centralised else shards)], scored
 
 
 def snntorch_peer(
-    data: str, files: Files, choices: peer.Choices, *, split: str, seed: int, examples: int, evaluations: int
+    data: str,
+    files: Files,
+    choices: peer.Choices,
+    *,
+    split: str,
+    seed: int,
+    examples: int,
+    evaluations: int,
+    centralised: bool = False,
 ) -> Trial:
-    examples_per_round = PROBLEMS[data].examples_per_round
+    """Centralised, one learner makes as many updates, each on as many examples as all the clients had."""
+    examples_per_round, clients = PROBLEMS[data].examples_per_round, PROBLEMS[data].clients
+    if centralised:
+        choices = dataclasses.replace(choices, batch=clients * choices.batch)
+        examples, examples_per_round = clients * examples, clients * examples_per_round
     history = peer.federate(
-        *peer_data(data, files, split, seed),
+        *peer_data(data, files, split, seed, centralised),
         choices,
         hidden=HIDDEN,
         examples=examples,
@@ -114,13 +136,4 @@ def snntorch_peer(
     )
     last, rounds = history[-1], examples // examples_per_round
     curve = [each.seconds for each in history], [float(each.correct.mean()) for each in history]
-    return Trial(last.correct, last.loss, rounds, last.bytes_each_way, *curve)
-
-
-def validate(method: str, data: str, files: Files, choices: peer.Choices, examples: int) -> Trial:
-    if method == "peer":
-        return snntorch_peer(
-            data, files, choices, split="validation", seed=0, examples=examples, evaluations=1
-        )
-    keys = f"rule={method}", "split=validation", *choice_overrides(choices)
-    return ours(data, files, *keys, examples=examples, evaluations=1)
+    return Trial(last.correct, last.loss, *((0, 0) if centralised else (rounds, last.bytes_each_way)), *curve)

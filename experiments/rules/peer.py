@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import snntorch
 import torch
+from snntorch import surrogate
 from torch import Tensor, nn
 
 from fedsnn import Spikes
@@ -22,7 +23,10 @@ class Choices:
     init_gain: float
     batch: int
     topology: str
-    alpha: float = 0.0  # the strength of our rules' firing-rate regulariser, which the peer lacks
+    reset: str
+    surrogate_width: float  # about where the slope falls to a quarter
+    alpha: float  # the strength of the firing-rate regulariser
+    target_rate: float
 
 
 @dataclass(frozen=True)
@@ -57,10 +61,14 @@ class Networks(nn.Module):
         self.synapses = Dense(clients, inputs, hidden, choices.init_gain)
         self.readout = Dense(clients, hidden, classes)
         self.recurrent = Dense(clients, hidden, hidden) if choices.topology == "recurrent" else None
-        self.neurons = snntorch.Leaky(beta=choices.decay)
+        self.neurons = snntorch.Leaky(
+            beta=choices.decay,
+            reset_mechanism=choices.reset,
+            spike_grad=surrogate.atan(1 / choices.surrogate_width),
+        )
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        """From clients × examples × steps × inputs to logits."""
+    def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        """From clients × examples × steps × inputs to logits and firing rates."""
         currents = self.synapses(inputs.flatten(1, 2)).unflatten(1, inputs.shape[1:3])
         spikes = potential = count = torch.zeros_like(currents[:, :, 0])
         for current in currents.unbind(2):
@@ -68,7 +76,8 @@ class Networks(nn.Module):
                 current = current + self.recurrent(spikes)
             spikes, potential = self.neurons(current, potential)
             count = count + spikes
-        return self.readout(count / inputs.shape[2])
+        rates = count / inputs.shape[2]
+        return self.readout(rates), rates
 
 
 def make_optimizer(networks: Networks, choices: Choices) -> torch.optim.Optimizer:
@@ -122,7 +131,9 @@ def federate(
         for _ in range(examples_per_round // choices.batch):
             inputs, labels = map(torch.stack, zip(*map(next, streams), strict=True))
             optimizer.zero_grad()
-            mean_loss = nn.functional.cross_entropy(networks(inputs.float()).mT, labels)
+            logits, rates = networks(inputs.float())
+            penalty = choices.alpha / 2 * (rates - choices.target_rate).square().sum(-1).mean()
+            mean_loss = nn.functional.cross_entropy(logits.mT, labels) + penalty
             (mean_loss * len(shards)).backward()  # so that each client gets the gradient of its own mean
             optimizer.step()
             schedule.step()
@@ -131,7 +142,7 @@ def federate(
                 weights.copy_(weights.mean(0))
             seconds += time.process_time() - start
             if done * evaluations // rounds > (done - 1) * evaluations // rounds:
-                logits = torch.cat([networks(chunk[None].float())[0] for chunk in test_inputs.split(64)])
+                logits = torch.cat([networks(chunk[None].float())[0][0] for chunk in test_inputs.split(64)])
                 loss = nn.functional.cross_entropy(logits, test_labels).item()
                 correct = (logits.argmax(1) == test_labels).numpy()
                 history.append(

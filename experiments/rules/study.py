@@ -1,4 +1,4 @@
-"""The four methods on the test sets, at equal examples and rounds, interleaved over five seeds.
+"""The methods on the test sets, at equal examples and rounds, interleaved over five seeds.
 
     python -m experiments.rules.study --recordings FOLDER
 
@@ -14,28 +14,27 @@ from functools import partial
 import numpy as np
 import torch
 
-import fedsnn
+from experiments.ledger import Ledger, Row
 from experiments.rules import methods, tune
-from experiments.rules.ledger import Ledger, Row
 from experiments.rules.tasks import PROBLEMS, RESULTS, Files, parser
 
 LEDGER = Ledger(RESULTS / "rules_study.csv")
-METHODS = ["eprop", "peer", "bptt", "flsnn"]
+METHODS = ["eprop", "peer", "bptt", "flsnn", "centralised"]
 CURVES = {"nmnist": 25, "fsdd": 30}  # evaluations, where the time to an accuracy is measured
 
 
 def run(method: str, data: str, files: Files, seed: int) -> methods.Trial:
     examples = PROBLEMS[data].examples
     length = {"examples": examples, "evaluations": CURVES.get(data, 1) if method in ("eprop", "peer") else 1}
-    if method == "peer":
+    if method in ("peer", "centralised"):
+        choices, centralised = tune.tuned("peer", data, files), method == "centralised"
         return methods.snntorch_peer(
-            data, files, tune.tuned("peer", data, files), split="test", seed=seed, **length
+            data, files, choices, split="test", seed=seed, centralised=centralised, **length
         )
-    keys = [f"rule={method}", f"seed={seed}"]
-    if method == "flsnn":  # its local update is a few steps, so the same rounds need a larger tau
-        deltas = fedsnn.compose(*methods.problem_overrides(data, files), *keys).deltas
-        keys.append(f"tau={round(PROBLEMS[data].examples_per_round * files.store(data).steps / deltas)}")
-    return methods.ours(data, files, *keys, **length)
+    keys = [f"rule={method}"]  # e-prop and BPTT bring their tuned settings, as they do for any user
+    if method == "flsnn":
+        keys = [*methods.flsnn_overrides(data, files), f"rule.lr={tune.tuned_flsnn_lr(data, files)}"]
+    return methods.ours(data, files, *keys, f"seed={seed}", **length)
 
 
 def measure(method: str, data: str, files: Files, seed: int) -> Row:
@@ -69,7 +68,7 @@ if __name__ == "__main__":
     arguments = command.parse_args()
     files = Files(arguments.root, arguments.recordings)
     for data in arguments.data:
-        for seed in range(1, arguments.seeds + 1):  # the search used seed 0
+        for seed in range(1, arguments.seeds + 1):
             for method in arguments.methods:
                 trial = partial(measure_apart, method, data, files, seed)
                 LEDGER.once({"data": data, "method": method, "seed": seed}, trial)

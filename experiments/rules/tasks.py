@@ -18,6 +18,8 @@ class Problem:
     clients: int
     examples: int  # for each client
     batch: int
+    search_examples: int  # for each client, in a trial of the search
+    search_splits: int  # more where a validation split is small
 
     @property
     def examples_per_round(self) -> int:
@@ -25,10 +27,12 @@ class Problem:
 
 
 PROBLEMS = {
-    "digits": Problem("Digits", "label", clients=2, examples=5120, batch=16),
-    "nmnist": Problem("NMNIST", "label", clients=2, examples=6400, batch=16),
-    "fsdd": Problem("FSDD", "natural", clients=6, examples=9600, batch=8),
-    "fashion_mnist": Problem("FashionMNIST", "label", clients=2, examples=48000, batch=16),
+    "digits": Problem("Digits", "label", 2, examples=5120, batch=16, search_examples=2560, search_splits=2),
+    "nmnist": Problem("NMNIST", "label", 2, examples=6400, batch=16, search_examples=6400, search_splits=3),
+    "fsdd": Problem("FSDD", "natural", 6, examples=9600, batch=8, search_examples=4800, search_splits=2),
+    "fashion_mnist": Problem(
+        "FashionMNIST", "label", 2, examples=48000, batch=16, search_examples=24000, search_splits=1
+    ),
 }
 
 
