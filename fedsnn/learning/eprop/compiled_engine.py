@@ -50,7 +50,7 @@ class CompiledEProp(TorchEProp):
             rate=np.zeros(model.hidden, np.float32),
             slopes=np.zeros((self.window, model.hidden), np.float32),
             spikes=np.zeros((self.window, model.hidden), np.float32),
-            units=np.zeros((self.window, units), np.uint32),
+            units=np.zeros((self.window, units), np.int32),
             unit_counts=np.zeros(self.window, np.int64),
         )
         self.scratch_traces = np.zeros((2, self.trace_count, units, model.hidden), np.float32)

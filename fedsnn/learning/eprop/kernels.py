@@ -1,7 +1,7 @@
 """e-prop for LIF and ALIF neurons, compiled. The mathematics is in `torch_engine`; here work follows spikes.
 
-Everything is float32, and a presynaptic unit's weights are one contiguous row. All kernels that call one
-another stay in this file, because numba's cache misses edits to any other.
+Everything is float32, and a presynaptic unit's weights are one contiguous row. numba's cache misses edits to
+other files, so delete `__pycache__` after changing `simd`.
 """
 
 from typing import NamedTuple
@@ -9,6 +9,8 @@ from typing import NamedTuple
 import numba
 import numpy as np
 from numpy.typing import NDArray
+
+from fedsnn.learning.simd import add_rows
 
 Floats = NDArray[np.float32]
 Indices = NDArray[np.integer]
@@ -53,19 +55,6 @@ def flushed(value: np.float32) -> np.float32:
 
 
 @kernel
-def add_rows(total: Floats, weights: Floats, units: Indices, count: int) -> None:
-    """total += Σ weights[unit], four rows at a time to save loads and stores of the total."""
-    for n in range(0, count - 3, 4):
-        a, b, c, d = weights[units[n]], weights[units[n + 1]], weights[units[n + 2]], weights[units[n + 3]]
-        for j in range(len(total)):
-            total[j] += (a[j] + b[j]) + (c[j] + d[j])
-    for n in range(count - count % 4, count):
-        a = weights[units[n]]
-        for j in range(len(total)):
-            total[j] += a[j]
-
-
-@kernel
 def run_window(
     c: Constants,
     layer: Layer,
@@ -96,7 +85,7 @@ def run_window(
                 count += previous[j] > 0
         units[count] = bias_unit
         layer.unit_counts[t] = count + 1
-        add_rows(potential, weights, units, count + 1)
+        add_rows(potential, weights, units[: count + 1])
 
         slopes, spikes = layer.slopes[t], layer.spikes[t]
         for j in range(hidden):
