@@ -50,7 +50,7 @@ def microseconds_per_client(clients: int) -> Figures:
 
 
 def against_stepwise(repeats: int) -> Figures:
-    microseconds_per_client(2)
+    trial(*DEFAULT_ROUND, "workers=0")  # numba cannot compile a kernel that is being clocked
     measurements = {"step": partial(stepwise.microseconds_per_step, *DEFAULT_SHAPE, 1.0)}
     times = medians(
         measurements | {str(clients): partial(microseconds_per_client, clients) for clients in (2, 10)},
