@@ -2,4 +2,4 @@
 # Chosen on the validation split with experiments/tune_flsnn.py.
 examples: 10000
 rule:
-  lr: 1.5e-3
+  lr: 1e-2

@@ -1,5 +1,5 @@
 # @package _global_
 # Chosen on the validation split with experiments/tune_flsnn.py.
-examples: 1200
+examples: 2400
 rule:
-  lr: 1.5e-3
+  lr: 4e-3
