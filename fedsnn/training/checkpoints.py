@@ -20,8 +20,8 @@ class Checkpoints:
     def __init__(self, folder: Path, setup: Setup) -> None:
         self._folder, self._seconds = folder, float(setup.plan.config.checkpoint_seconds)
         self._last = time.monotonic()
-        origin = {"the data's fingerprint": setup.plan.store.fingerprint, "the engine": setup.engine.name}
-        self._identity = setup.plan.config.identity() | setup.shape | origin
+        data = {"the data's fingerprint": setup.plan.store.fingerprint}
+        self._identity = setup.plan.config.identity() | setup.identity | data
 
     @property
     def due(self) -> bool:

@@ -36,10 +36,7 @@ class Cluster:
         self._ask_all({"do": "close"})
 
     def start(self, setup: Setup, weights: Vector) -> None:
-        self._agree(
-            self._ask_all({"do": "build", "trial": setup.trial}),
-            setup.shape | {"the engine": setup.engine.name},
-        )
+        self._agree(self._ask_all({"do": "build", "trial": setup.trial}), setup.identity)
         self._ask(
             range(self._clients),
             lambda own: Frame({"do": "start", "clients": list(own)}, {"weights": weights}),

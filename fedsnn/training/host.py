@@ -65,7 +65,7 @@ class Host:
     def _do_build(self, fields: dict[str, Any], _: State) -> Frame:
         vars(self).pop("cohort", None)
         self.setup = Setup(self.plan, fields["trial"])
-        return Frame({"identity": self.setup.shape | {"the engine": self.setup.engine.name}}, {})
+        return Frame({"identity": self.setup.identity}, {})
 
     def _do_start(self, fields: dict[str, Any], arrays: State) -> Frame:
         setup, weights = self.setup, arrays["weights"]
@@ -91,10 +91,8 @@ class Host:
         rates = self.plan.learning_rates(
             range(first, first + max(job[1] for job in jobs)), fields["lr_factor"]
         )
-        batches = defaultdict(
-            list
-        )  # on a CPU, each client is finished with while its weights are in the cache
-        for job in jobs:
+        batches = defaultdict(list)
+        for job in jobs:  # on a CPU one client at a time, so that it sends while its weights are in the cache
             batches[job[0] if self.plan.task.device == "cpu" else job[1]].append(job)
         faults, messages = [], {}
         for batch in batches.values():

@@ -171,12 +171,13 @@ class Setup:
         return int(tau * rate * self.layout.synapses)
 
     @property
-    def shape(self) -> dict[str, str]:
-        return layout_identity(self.layout)
+    def identity(self) -> dict[str, str]:
+        """What ranks and checkpoints must agree on before a client's state can pass between them."""
+        return layout_identity(self.layout) | {"the engine": self.engine.name}
 
 
 def layout_identity(layout: Layout) -> dict[str, str]:
-    """What ranks, checkpoints and saved models must agree on before weights can pass between them."""
+    """What must be equal before weights can pass from one network to another."""
     return {
         "the shape": str(layout.shapes),
         "the topology": hashlib.sha256(layout.roles.data).hexdigest()[:16],

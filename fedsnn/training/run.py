@@ -19,7 +19,6 @@ from fedsnn.errors import Interrupted, RunError, UsageError
 from fedsnn.results.run_folder import RunFolder, save_array
 from fedsnn.settings import from_plain, target_name, to_plain
 from fedsnn.training import memory
-from fedsnn.training.checkpoints import Checkpoints
 from fedsnn.training.cluster import Cluster
 from fedsnn.training.config import PLACEMENT_KEYS, Config
 from fedsnn.training.display import closing_summary
@@ -156,9 +155,10 @@ class Run:
         cluster.open(opening, identity(self.plan, self.requested))
         for index in range(len(trials), config.num_ite):
             setup = Setup(self.plan, index) if index else self.first
-            trials.append(Trial(setup, cluster, self.folder, stop).run())
+            trial = Trial(setup, cluster, self.folder, stop)
+            trials.append(trial.run())
             self._write_summary("interrupted", trials)
-            Checkpoints(self.folder.trial(index), setup).remove()
+            trial.checkpoints.remove()  # only now that the summary holds its result
         cluster.close()
 
     def _announce(self) -> None:

@@ -31,7 +31,7 @@ def save_model(
         "trial": setup.trial,
         "step": step,
         "faulty": list(faulty),
-        "layout": setup.shape,
+        "layout": layout_identity(setup.layout),
         "tensors": list(setup.layout.shapes),
         "data": {
             name: getattr(store, name)
