@@ -1,12 +1,14 @@
 # @package _global_
-# For model=lif, where both rules have the same gradient. Chosen on the validation split with
-# experiments/rules/tune.py. With another optimizer, set lr and readout_lr_ratio to null.
+# For model=lif: what experiments/rules/tune.py chose for e-prop on validation splits.
+# With another optimizer, set lr and readout_lr_ratio to null.
 rule:
   optimizer: sgd
   momentum: 0.0
-  lr: 10.0
-  readout_lr_ratio: 0.05
+  lr: 4.0
+  readout_lr_ratio: 0.125
   alpha: 0.01
+  target_rate: 0.3
 model:
   decay: 0.5
+  reset: subtract
   init_gain: 1.0

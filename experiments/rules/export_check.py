@@ -8,6 +8,8 @@ import contextlib
 import io
 import tempfile
 from collections.abc import Callable
+from functools import partial
+from itertools import product
 from pathlib import Path
 
 import nir
@@ -24,6 +26,7 @@ from experiments.rules.tasks import RESULTS, Files, parser
 from fedsnn.results.arrays import open_arrays
 
 SNNTORCH_DT = 1e-4  # the only step that its importer knows
+NETWORKS = {"tuned": (), "portable": ("model.reset=zero", "model.topology=feedforward")}
 
 
 def with_norse(path: Path) -> torch.nn.Module:
@@ -53,10 +56,9 @@ def predictions(load: Callable[[Path], torch.nn.Module], path: Path, test: fedsn
     return logits.argmax(1).numpy()
 
 
-def measure(data: str, files: Files) -> Row:
-    config = fedsnn.compose(
-        *problem_overrides(data, files), "rule=eprop", "test_interval=0", "client_losses=false"
-    )
+def measure(data: str, network: str, files: Files) -> Row:
+    keys = "rule=eprop", "test_interval=0", "client_losses=false", *NETWORKS[network]
+    config = fedsnn.compose(*problem_overrides(data, files), *keys)
     with tempfile.TemporaryDirectory() as scratch:
         folder, path = Path(scratch, "run"), Path(scratch, "model.nir")
         fedsnn.load_model(fedsnn.train(config, folder).folder).export_nir(path)
@@ -72,7 +74,6 @@ def measure(data: str, files: Files) -> Row:
 if __name__ == "__main__":
     arguments = parser(__doc__).parse_args()
     torch.set_num_threads(1)
-    for name in arguments.data:
-        Ledger(RESULTS / "rules_export.csv").once(
-            {"data": name}, lambda name=name: measure(name, Files(arguments.root, arguments.recordings))
-        )
+    ledger, files = Ledger(RESULTS / "rules_export.csv"), Files(arguments.root, arguments.recordings)
+    for name, network in product(arguments.data, NETWORKS):
+        ledger.once({"data": name, "network": network}, partial(measure, name, network, files))

@@ -5,6 +5,7 @@ if tau = dt / (1 − decay) and the current is divided by 1 − decay. That fact
 r stays 1, because some importers ignore r.
 """
 
+import logging
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,8 @@ from fedsnn.learning.minibatch.readout import readout_layout, readout_total
 from fedsnn.learning.rule import Task
 from fedsnn.snn.lif import ALIF, LIF
 from fedsnn.snn.model import Model
+
+log = logging.getLogger("fedsnn")
 
 
 def export_model(model: Model, task: Task, parameters: Vector, dt_ms: float, path: Path) -> None:
@@ -68,3 +71,8 @@ def export_model(model: Model, task: Task, parameters: Vector, dt_ms: float, pat
     metadata = {"dt": dt, "steps": task.steps, "logits": "last step" if readout_leak else "sum over steps"}
     with atomic_path(path) as partial:
         nir.write(partial, nir.NIRGraph(nodes, edges, metadata=metadata))
+    if model.reset != "zero" or readout_leak:
+        log.warning(
+            "This graph has an LI node, which the importers of snnTorch 1.0 and Norse 1.1 lack. "
+            "For those, train with model.reset=zero model.readout_decay=1."
+        )

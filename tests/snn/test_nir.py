@@ -42,10 +42,11 @@ def test_snntorch_loads_the_same_network(tmp_path):
 @pytest.mark.parametrize(
     ("readout_decay", "reset"), [(0, "zero"), (0.9, "zero"), (1, "zero"), (1, "subtract")]
 )
-def test_the_graph_follows_nirs_equations(tmp_path, topology, readout_decay, reset):
+def test_the_graph_follows_nirs_equations(tmp_path, caplog, topology, readout_decay, reset):
     model = LIF(hidden=12, topology=topology, readout_decay=readout_decay, reset=reset, threshold=0.7)
     graph, expected = trained_and_exported(model, 15, tmp_path / "model.nir")
     assert_same_logits(graph, nir_nodes.load(graph, 0.015), expected)
+    assert ("model.reset=zero" in caplog.text) == any(type(node) is nir.LI for node in graph.nodes.values())
 
 
 @pytest.mark.parametrize(
