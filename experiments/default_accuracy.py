@@ -1,18 +1,30 @@
 """The default run's test accuracy and uplink bytes over three seeds: sparse, dense, and without federation.
 
 python -m experiments.default_accuracy [--nmnist FOLDER]
+
+It carries on from `results/default_accuracy.csv`, so delete that file to measure afresh.
 """
 
 import argparse
 import tempfile
+from functools import partial
+from itertools import product
 from pathlib import Path
 
 import pandas as pd
 
 import fedsnn
+from experiments.ledger import Ledger, Row
 
-RESULTS = Path(__file__).parent / "results" / "default_accuracy.csv"
+LEDGER = Ledger(Path(__file__).parent / "results" / "default_accuracy.csv")
 SETTINGS = ("rate=0.5", "rate=null", "strategy=none")
+FIXED = ("tau=4", "workers=0", "test_interval=0", "client_losses=false")
+
+
+def measure(*overrides: str) -> Row:
+    with tempfile.TemporaryDirectory() as folder:
+        (trial,) = fedsnn.train(fedsnn.compose(*FIXED, *overrides), folder).trials
+    return {name: trial[name] for name in ("accuracy", "test_examples", "uplink_bytes")}
 
 
 def main() -> None:
@@ -20,18 +32,10 @@ def main() -> None:
     parser.add_argument("--nmnist", metavar="FOLDER", help="N-MNIST recordings in their official layout")
     nmnist = parser.parse_args().nmnist
     sources = {"digits": []} | ({"nmnist": [f"data.source={nmnist}"]} if nmnist else {})
-    rows = []
-    for data, source in sources.items():
-        for setting in SETTINGS:
-            for seed in range(3):
-                keys = (f"data={data}", *source, setting, "tau=4", f"seed={seed}")
-                config = fedsnn.compose(*keys, "workers=0", "test_interval=0", "client_losses=false")
-                with tempfile.TemporaryDirectory() as folder:
-                    (trial,) = fedsnn.train(config, folder).trials
-                figures = {name: trial[name] for name in ("accuracy", "test_examples", "uplink_bytes")}
-                rows.append({"data": data, "setting": setting, "seed": seed, **figures})
-    table = pd.DataFrame(rows)
-    table.to_csv(RESULTS, index=False)
+    for data, setting, seed in product(sources, SETTINGS, range(3)):
+        keys = f"data={data}", *sources[data], setting, f"seed={seed}"
+        LEDGER.once({"data": data, "setting": setting, "seed": seed}, partial(measure, *keys))
+    table = pd.read_csv(LEDGER.path)
     print(table.groupby(["data", "setting"])[["accuracy", "uplink_bytes"]].agg(["mean", "std"]))
 
 
