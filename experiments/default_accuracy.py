@@ -1,4 +1,4 @@
-"""The default run's test accuracy and uplink bytes over three seeds: sparse, dense, and without federation.
+"""The default run's test accuracy and uplink bytes over seeds: sparse, dense, and without federation.
 
 python -m experiments.default_accuracy [--nmnist FOLDER]
 
@@ -18,6 +18,7 @@ from experiments.ledger import Ledger, Row
 
 LEDGER = Ledger(Path(__file__).parent / "results" / "default_accuracy.csv")
 SETTINGS = ("rate=0.5", "rate=null", "strategy=none")
+SEEDS = {"digits": 3, "nmnist": 10}  # more where one test recording is a whole point
 FIXED = ("tau=4", "workers=0", "test_interval=0", "client_losses=false")
 
 
@@ -32,9 +33,10 @@ def main() -> None:
     parser.add_argument("--nmnist", metavar="FOLDER", help="N-MNIST recordings in their official layout")
     nmnist = parser.parse_args().nmnist
     sources = {"digits": []} | ({"nmnist": [f"data.source={nmnist}"]} if nmnist else {})
-    for data, setting, seed in product(sources, SETTINGS, range(3)):
-        keys = f"data={data}", *sources[data], setting, f"seed={seed}"
-        LEDGER.once({"data": data, "setting": setting, "seed": seed}, partial(measure, *keys))
+    for data, source in sources.items():
+        for setting, seed in product(SETTINGS, range(SEEDS[data])):
+            keys = f"data={data}", *source, setting, f"seed={seed}"
+            LEDGER.once({"data": data, "setting": setting, "seed": seed}, partial(measure, *keys))
     table = pd.read_csv(LEDGER.path)
     print(table.groupby(["data", "setting"])[["accuracy", "uplink_bytes"]].agg(["mean", "std"]))
 
