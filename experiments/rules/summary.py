@@ -62,6 +62,10 @@ if __name__ == "__main__":
         gap = 100 * (eprop["accuracy"].mean() - peer["accuracy"].mean())
         print(f"{data}: eprop − peer = {gap:+.1f} points, 95% interval {low:+.1f} to {high:+.1f}")
         if " " in peer["curve_seconds"].iloc[0]:
-            target = peer["accuracy"].mean()
-            ours, theirs = seconds_to(target, eprop), seconds_to(target, peer)
-            print(f"  to {target:.1%}: eprop {ours:.2f} s, peer {theirs:.2f} s, ratio {theirs / ours:.1f}")
+            final = peer["accuracy"].mean()
+            # If e-prop ends lower, its own final accuracy is a level that both reach.
+            for target in sorted({final, min(final, eprop["accuracy"].mean())}, reverse=True):
+                ours, theirs = seconds_to(target, eprop), seconds_to(target, peer)
+                print(
+                    f"  to {target:.1%}: eprop {ours:.2f} s, peer {theirs:.2f} s, ratio {theirs / ours:.1f}"
+                )
