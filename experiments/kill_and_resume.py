@@ -75,16 +75,16 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as root, fedsnn.Workers() as workers:
         settings = [*SETTINGS, f"data.root={root}"]
         undisturbed = fedsnn.train(fedsnn.compose(*settings, "workers=0"), Path(root, "undisturbed"))
+        expected, rows = fingerprint(undisturbed), rows_written(undisturbed.folder)
         for attempt in range(options.kills):
             folder, rank = Path(root, str(attempt)), attempt // 2 % 3
-            row = chance.randrange(rows_written(undisturbed.folder) - 4)
+            row = chance.randrange(rows - 4)
             in_checkpoint, left = kill(
                 folder, settings, rank, row, chance.uniform(0, 0.1) if attempt % 2 else None
             )
             count = chance.choice([0, 3])
-            same = fingerprint(
-                fedsnn.resume(folder, {"workers": count, "checkpoint_seconds": 60}, workers=workers)
-            ) == fingerprint(undisturbed)
+            resumed = fedsnn.resume(folder, {"workers": count, "checkpoint_seconds": 60}, workers=workers)
+            same = fingerprint(resumed) == expected
             failures += not same or left > 0
             moment = f"after row {row}" + ", during a checkpoint" * in_checkpoint
             verdict = "identical" if same else "DIFFERENT"

@@ -62,9 +62,10 @@ if __name__ == "__main__":
         gap = 100 * (eprop["accuracy"].mean() - peer["accuracy"].mean())
         print(f"{data}: eprop − peer = {gap:+.1f} points, 95% interval {low:+.1f} to {high:+.1f}")
         if " " in peer["curve_seconds"].iloc[0]:
-            final = peer["accuracy"].mean()
-            # If e-prop ends lower, its own final accuracy is a level that both reach.
-            for target in sorted({final, min(final, eprop["accuracy"].mean())}, reverse=True):
+            targets = [peer["accuracy"].mean()]
+            if gap < 0:  # e-prop's own final accuracy is then a level that both reach
+                targets.append(eprop["accuracy"].mean())
+            for target in targets:
                 ours, theirs = seconds_to(target, eprop), seconds_to(target, peer)
                 print(
                     f"  to {target:.1%}: eprop {ours:.2f} s, peer {theirs:.2f} s, ratio {theirs / ours:.1f}"
