@@ -2,7 +2,8 @@
 
 python -m experiments.tune_flsnn digits 700,1400 1e-4,2e-4,4e-4 [overrides]
 
-Each setting is run with two seeds, unless `results/flsnn_tuning.csv` already has it.
+Each setting is run with two seeds, unless `results/flsnn_tuning.csv` already has it. Overrides, such as
+`data.source`, are not part of a row's key, so delete a data set's rows before you run it with different ones.
 """
 
 import argparse
