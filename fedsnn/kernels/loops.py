@@ -141,11 +141,11 @@ class Loop:
         self._code = binding.create_mcjit_compiler(module, machine)
         self._code.finalize_object()
         self.address: int = self._code.get_function_address("loop")
+        self._call = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * (1 + 2 * len(arrays)))(self.address)
 
     def __call__(self, count: int, *arrays: np.ndarray) -> None:
         """Run it from Python. Nothing is checked."""
-        numbers = [count, *(each for array in arrays for each in (array.ctypes.data, array.strides[0]))]
-        ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * len(numbers))(self.address)(*numbers)
+        self._call(count, *(each for array in arrays for each in (array.ctypes.data, array.strides[0])))
 
 
 def compile_loop(arrays: tuple[str, ...], stores: Stores) -> Loop:

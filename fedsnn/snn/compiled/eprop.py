@@ -58,8 +58,7 @@ class CompiledEProp(EPropNetwork):
             if window.stop < own.shard.steps:
                 past = past or self._fresh_traces()
                 for traces in self.traces:
-                    traces.measure(step_weights)
-                    traces.advance(past)
+                    traces.advance(past, step_weights)
         outputs = [readout.from_rates() for readout in self.readouts]
         self.latest = Run(outputs, self._rates(), counts, tape=(step_weights, past))
         return self.latest
@@ -97,21 +96,25 @@ class CompiledStepwiseEProp(EPropNetwork, OnlineNetwork):
         for number, layer in reversed(list(enumerate(self.layers))):
             common: dict[str, Any] = {"from_above": True, "spike_penalty": self._penalty(layer)}
             if self.options.backprop and layer.layer.source:
-                arrays = layer.arrays._replace(**self._spare_arrays[number])
-                layer.backward(step_weights, through_time=False, arrays=arrays, **common)
-                layer.send_down(self.by_name[layer.layer.source].wanted, arrays.current_gradient)
-            if future:
-                self.traces[number].measure(step_weights)
-            layer.backward(step_weights, arrays=self.traces[number].own_arrays() if past else None, **common)
-            layer.add_gradients()
+                spare = layer.arrays._replace(**self._spare_arrays[number])
+                layer.backward(step_weights, through_time=False, arrays=spare, **common)
+                layer.send_down(self.by_name[layer.layer.source].wanted, spare.current_gradient)
+            traces = self.traces[number]
+            arrays = traces.own_arrays() if past or future else None
+            if (
+                arrays and future
+            ):  # the traces still need the record, which the layer's own gradient would overwrite
+                arrays = arrays._replace(current_gradient=self._spare_arrays[number]["current_gradient"])
+            layer.backward(step_weights, arrays=arrays, **common)
+            layer.add_gradients(arrays=arrays)
             if past:
-                self.traces[number].add_old(past)
+                traces.add_old(past)
             if future:
-                self.traces[number].advance(future)
+                traces.advance(future, step_weights)
 
     @cached_property
     def _spare_arrays(self) -> list[dict[str, Any]]:
-        """For each layer, where the pass for the signal below leaves what is not part of the gradient."""
+        """For each layer, where a pass writes if it must leave the record and the sums as they are."""
         return [
             {
                 "current_gradient": aligned_zeros(self.chunk, self.options.window, layer.map.size),

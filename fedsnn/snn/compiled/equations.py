@@ -16,6 +16,9 @@ The loops name these arrays:
     penalty          the strength and the target rate of a penalty on single spikes
     current_gradient the gradient by this step's currents
     sums             the gradient by the constants, in their rows
+
+The loops for e-prop's traces go back from several parts of the state at once. Each part has its own rows of
+`current_gradient`, `sums` and `carry`.
 """
 
 from collections.abc import Sequence
@@ -38,6 +41,7 @@ from fedsnn.kernels.expressions import (
     where,
 )
 from fedsnn.kernels.loops import MARKS, Loop, Stores, compile_loop
+from fedsnn.kernels.memory import Floats, aligned_zeros
 from fedsnn.kernels.tracing import Untraceable, trace
 from fedsnn.snn.neurons import Neuron
 from fedsnn.snn.surrogates import SHAPES, Surrogate
@@ -46,8 +50,10 @@ BIAS, FIRST_LEARNED = 0, 1  # rows of the constants
 FORWARD_ARRAYS = "before", "now", "constants", "currents", "outputs", MARKS
 SEEDING_ARRAYS = "now", "constants", "rate_gradient", "weight", "penalty", "spike_gradient", MARKS
 BACKWARD_ARRAYS = "before", "now", "constants", "spike_gradient", "current_gradient", "sums", "carry"
+TRACING_ARRAYS = "before", "now", "constants", "weight", "current_gradient", "sums", "carry"
 CHEAP = {"number", "load", "add", "sub", "mul", "neg", "abs", "detach"}  # no slower than loading the result
 SPIKED, CURRENT, MARGIN = load("spiked"), load("currents"), load("margin")
+SPIKE_GRADIENT = load("spike_gradient")
 
 
 def obstacle(neuron: Neuron, surrogate: Surrogate) -> str | None:
@@ -92,6 +98,11 @@ def trace_slope(surrogate: Surrogate, neuron: Neuron) -> Expression:
         ) from error
 
 
+def in_rows(array: str, values: Sequence[Expression]) -> dict[Place, Expression]:
+    """The stores that put these values in an array's rows."""
+    return {Place(array, row): value for row, value in enumerate(values)}
+
+
 class Equations:
     """A neuron's loops, each compiled when it is first needed.
 
@@ -124,6 +135,9 @@ class Equations:
         if "currents" in arrays_read(*self._from_record(self._adjoint(through_time=True)).values()):
             self._recorded.append(CURRENT)
         self.record_rows, self.carry_rows = len(self._recorded), len(self._carried)
+        self._spike_by_carried = self._find_spike_by_carried()
+        # The first so many rows of the carry need traces of their own.
+        self.traced_rows = self.carry_rows - bool(self._spike_by_carried)
 
         self._programs = {
             "start": (FORWARD_ARRAYS, self._begin(from_rest=True)),
@@ -135,6 +149,9 @@ class Equations:
             "seed_with_penalty": (SEEDING_ARRAYS, self._seed(penalised=True)),
             "back_through_time": (BACKWARD_ARRAYS, self._from_record(self._adjoint(through_time=True))),
             "back_within_step": (BACKWARD_ARRAYS, self._from_record(self._adjoint(through_time=False))),
+            "trace": (TRACING_ARRAYS, self._from_record(self._tracing(with_rate=False))),
+            "trace_with_rate": (TRACING_ARRAYS, self._from_record(self._tracing(with_rate=True))),
+            "spike_slopes": (("now", "slopes"), in_rows("slopes", self._spike_by_carried)),
         }
         costly = self._costly_constants()
         self._derived = {each: load("constants", self.is_neuron_row + n) for n, each in enumerate(costly, 1)}
@@ -143,17 +160,30 @@ class Equations:
 
     def address(self, name: str) -> int:
         """Where a loop's code is, for as long as this object lasts."""
+        return self._loop(name).address
+
+    def _loop(self, name: str) -> Loop:
         if name not in self._loops:
             arrays, stores = self._programs[name]
             values = substituted(stores.values(), self._derived)
             self._loops[name] = compile_loop(arrays, dict(zip(stores, values, strict=True)))
-        return self._loops[name].address
+        return self._loops[name]
 
     def derive_constants(self, constants: Any) -> None:
         """Fill the last rows of the constants from the learned ones, so that no step has to."""
         if self._derived:
             stores = {row.detail: each for each, row in self._derived.items()}
             compile_loop(("constants",), stores)(constants.shape[1], constants)
+
+    def spike_slopes(self, step: Floats) -> Floats:
+        """The spike's derivative by each traced variable, where it has no trace of its own, or else no rows.
+
+        Both this and one `step` of the record are rows × examples × neurons.
+        """
+        slopes = aligned_zeros(len(self._spike_by_carried), *step.shape[1:])
+        if len(slopes):
+            self._loop("spike_slopes")(slopes[0].size, step.copy(), slopes)
+        return slopes
 
     def _from_record(self, stores: Stores) -> dict[Place, Expression]:
         """The stores, with what the record holds read from there."""
@@ -189,8 +219,7 @@ class Equations:
     def _step(self) -> dict[Place, Expression]:
         """Fill the next step of the record, and mark its spikes."""
         *values, margin = substituted([*self._recorded, self._margin], {SPIKED: self._spiked})
-        stores = {Place("now", row): value for row, value in enumerate(values)}
-        return stores | self._passing_on(self._output(margin))
+        return in_rows("now", values) | self._passing_on(self._output(margin))
 
     def _slope_at(self, margin: Expression) -> Expression:
         return substituted([self._slope], {MARGIN: margin})[0]
@@ -207,12 +236,19 @@ class Equations:
             gradient += scalar("penalty", 0) * (self._output(self._recorded_margin) - scalar("penalty", 1))
         return {Place("spike_gradient"): scalar("weight") * gradient} | self._near()
 
-    def _gradients(self, carried: Sequence[Expression], inputs: Sequence[Expression]) -> list[Expression]:
+    def _gradients(
+        self,
+        carried: Sequence[Expression],
+        inputs: Sequence[Expression],
+        by_output: Expression = SPIKE_GRADIENT,
+        first_row: int = 0,
+    ) -> list[Expression]:
         """By these inputs of a step, if the next step sends back a gradient by those that are `carried`."""
         *by_state, by_spike = (
-            load("carry", carried.index(each)) if each in carried else ZERO for each in self._earlier
+            load("carry", first_row + carried.index(each)) if each in carried else ZERO
+            for each in self._earlier
         )
-        by_margin = self._slope_at(self._margin) * (load("spike_gradient") + by_spike)
+        by_margin = self._slope_at(self._margin) * (by_output + by_spike)
         return gradients([*zip(self._state, by_state, strict=True), (self._margin, by_margin)], inputs)
 
     def _find_carried(self) -> list[Expression]:
@@ -225,18 +261,39 @@ class Equations:
                 return carried
             carried = reached
 
-    def _adjoint(self, through_time: bool) -> dict[Place, Expression]:
-        """One step backwards."""
-        carried = self._carried if through_time else []
-        by_current, *others = self._gradients(carried, [CURRENT, *self._learned, *carried])
+    def _find_spike_by_carried(self) -> list[Expression]:
+        """The spike's derivative by each carried variable, if its margin is linear in those alone.
+
+        The spike's traces then follow from theirs. Otherwise the list is empty.
+        """
+        variables = [load("now", each.detail.row) for each in self._carried if each is not SPIKED]
+        slopes = gradients([(self._recorded_margin, ONE)], variables)
+        follows = places_read(self._recorded_margin) <= {each.detail for each in variables}
+        if SPIKED not in self._carried or not follows or places_read(*slopes):
+            return []
+        return [self._slope_at(self._recorded_margin) * each for each in slopes]
+
+    def _adjoint(
+        self, through_time: bool, by_output: Expression = SPIKE_GRADIENT, part: int = 0
+    ) -> dict[Place, Expression]:
+        """One step backwards, in the rows of this part."""
+        carried, learned = self._carried if through_time else [], len(self._learned)
+        inputs, first_carry = [CURRENT, *self._learned, *carried], part * len(carried)
+        by_current, *others = self._gradients(carried, inputs, by_output, first_carry)
         by_current = where(self._is_neuron, by_current, 0)
-        stores = {Place("current_gradient"): by_current}
-        for row, gradient in enumerate([by_current, *others[: len(self._learned)]]):
+        stores = {Place("current_gradient", part): by_current}
+        for row, gradient in enumerate([by_current, *others[:learned]], part * (FIRST_LEARNED + learned)):
             stores[Place("sums", row)] = load("sums", row) + gradient
-        return stores | {Place("carry", row): each for row, each in enumerate(others[len(self._learned) :])}
+        return stores | {Place("carry", row): each for row, each in enumerate(others[learned:], first_carry)}
+
+    def _tracing(self, with_rate: bool) -> dict[Place, Expression]:
+        """One step backwards from the rate, if that is traced, and from each traced row of the carry."""
+        seeds = [scalar("weight")] * with_rate + [ZERO] * self.traced_rows
+        parts = (self._adjoint(True, seed, part) for part, seed in enumerate(seeds))
+        return {place: value for stores in parts for place, value in stores.items()}
 
     def _costly_constants(self) -> list[Expression]:
-        """The functions of learned constants alone that are current_gradient a row of their own."""
+        """The functions of learned constants alone that are worth a row of their own."""
         values = (each for _, stores in self._programs.values() for each in stores.values())
         costly = (each for each in in_order(values) if each.operation not in CHEAP)
         learned = {each.detail for each in self._learned}

@@ -92,7 +92,7 @@ class CompiledLayer:
         self.current_gradient = record[0, own.size :].reshape(shape) if whole else aligned_zeros(*shape)
         self._constants = constants.reshape(len(constants), -1, own.width)[..., : layer.input.size]
         self._constants[equations.is_neuron_row] = 1
-        self._buffers = LayerArrays(
+        self.buffers = LayerArrays(
             size=own.size,
             window=window,
             lines=own.lines,
@@ -131,7 +131,7 @@ class CompiledLayer:
         if self._spans:
             for row, values in enumerate(self.layer.constants(tensors).values(), FIRST_LEARNED):
                 self._constants[row] = values
-            self.equations.derive_constants(self._buffers.constants)
+            self.equations.derive_constants(self.buffers.constants)
         loop = self.recurrent
         self._loop = Inflow(loop.connectivity, loop.weights, self.previous_spikes) if loop else self._no_loop
 
@@ -177,7 +177,7 @@ class CompiledLayer:
             (None, self._currents(window, is_steady, training)) if path.is_tiled else (path.buckets, None)
         )
         fired = layer_kernels.forward(
-            self._buffers,
+            self.buffers,
             self.equations.address("resume" if resume or state is not None else "start"),
             self.equations.address("step_keeping_currents" if is_steady else "step"),
             Inflow(path.connectivity, path.weights, inputs),
@@ -234,7 +234,7 @@ class CompiledLayer:
     def begin_gathering(self, skipped: Events | None) -> None:
         """List as `wanted` the neurons whose ψ is not 0, and the units that a `skipped` layer wants."""
         layer_kernels.list_near(
-            self._buffers, self.equations.address("near"), self.examples, self.steps, self._near
+            self.buffers, self.equations.address("near"), self.examples, self.steps, self._near
         )
         self.wanted = self.skip.wanted(self._near, skipped) if self.skip and skipped else self._near
 
@@ -267,7 +267,7 @@ class CompiledLayer:
             self.keep,
         )
         layer_kernels.backward(
-            self._buffers,
+            self.buffers,
             self.equations.address("seed_with_penalty" if spike_penalty[0] else "seed"),
             self.equations.address("back_through_time" if through_time else "back_within_step"),
             sources,
@@ -296,23 +296,23 @@ class CompiledLayer:
         elif wanted or self.delays:
             pull(wanted)
 
-    def add_gradients(self, static_factors: Floats | None = None) -> None:
-        """Add to the gradient of each path's weights. This may spoil `current_gradient`."""
-        for path in [self.input] if self.norm else reversed(self.paths):
-            path.add_gradient(*self.pair_for(path, self.current_gradient, static_factors))
+    def add_gradients(self, static_factors: Floats | None = None, arrays: PassArrays | None = None) -> None:
+        """Add to the gradient of each path's weights. This may spoil `current_gradient`.
 
-    def pair_for(
-        self, path: CompiledSynapses, gradient: Floats, static_factors: Floats | None = None
-    ) -> tuple[Events, Floats, int]:
-        """The events that crossed a path, the gradient by their currents, and the number of steps.
-
-        For a static input the gradient is summed into its first step, each step with its factor or with 1.
+        For a static input that is summed into its first step, each step with its factor or with 1.
         """
-        events, gradient = (
-            self.inputs if path is self.input else self.previous_spikes,
-            gradient[: self.examples],
-        )
-        if events.static:
-            factors = np.ones(self.steps, np.float32) if static_factors is None else static_factors
-            sum_steps(gradient, self.map.packs, factors)
-        return events, gradient, 1 if events.static else self.steps
+        gradient = (arrays or self.arrays).current_gradient[: self.examples]
+        for path in [self.input] if self.norm else reversed(self.paths):
+            events = self.events_of(path)
+            if events.static:
+                factors = np.ones(self.steps, np.float32) if static_factors is None else static_factors
+                sum_steps(gradient, self.map.packs, factors)
+            path.add_gradient(events, gradient, 1 if events.static else self.steps)
+
+    def events_of(self, path: CompiledSynapses) -> Events:
+        """The events that crossed one of the layer's paths in the latest window."""
+        return self.inputs if path is self.input else self.previous_spikes
+
+    def spike_slopes(self) -> Floats:
+        """Those of `Equations`, at the step before the latest window."""
+        return self.equations.spike_slopes(self._record[:, : self.examples, 0])

@@ -172,24 +172,16 @@ def pull(
 
 @lean_kernel
 def add_gradient(
-    connectivity: Connectivity,
-    gradient: Array,
-    pitch: int,
-    events: Events,
-    current_gradient: Array,
-    steps: int,
+    connectivity: Connectivity, gradient: Array, events: Events, current_gradient: Array, steps: int
 ) -> None:
-    """Add to the weights' `gradient`, event by event. With a `pitch`, each example has one of its own."""
+    """Add to the weights' `gradient`, event by event."""
     for example in range(len(current_gradient)):
         for step in range(steps):
             start, stop = span(events, example, step)
             row = current_gradient[example, step]
             for index in range(start, stop):
                 unit, value = item(events.units, index), value_of(events, index)
-                block, place = (
-                    example * pitch + item(connectivity.blocks, unit),
-                    item(connectivity.places, unit),
-                )
+                block, place = item(connectivity.blocks, unit), item(connectivity.places, unit)
                 if connectivity.runs * connectivity.run == PACK:  # a readout of few classes
                     store(gradient, block, load(gradient, block) + value * load(row, place))
                     continue

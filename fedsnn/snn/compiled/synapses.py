@@ -94,7 +94,7 @@ class CompiledSynapses:
             products = self._quicker_for(events, len(current_gradient), steps)
             return products.add_gradient(events, self.gradient, current_gradient, steps)
         if self.connectivity.dense and (steps == 1 or self.connectivity.run < 4 * PACK):
-            return add_gradient(self.connectivity, self.gradient, 0, events, current_gradient, steps)
+            return add_gradient(self.connectivity, self.gradient, events, current_gradient, steps)
         together = (
             steps if self.connectivity.dense else min(steps, max(CACHED_GRADIENT // self.target.size, 1))
         )
@@ -142,7 +142,3 @@ class CompiledSynapses:
         rows = self._packing.rows.reshape(-1, self.synapses.source.channels)
         rows = np.pad(rows, ((0, 0), (0, self.source.width - rows.shape[1])), "edge")
         return patches_for(self.synapses, self.source, self.target), rows.ravel()
-
-    def unshared(self) -> Connectivity:
-        """The connectivity for values of which each synapse has its own, even in a convolution."""
-        return self.connectivity._replace(blocks=np.arange(self.source.size) * self.fan_out)
