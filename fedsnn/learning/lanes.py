@@ -36,11 +36,11 @@ class Lanes:
         recording = self._first_pieces.searchsorted(places, "right") - 1
         number, stops = places - self._first_pieces[recording], self._stops[recording, None]
         rows = self._starts[recording, None] + number[:, None] * self.steps + np.arange(self.steps + 1)
-        bounds = shard.offsets[np.minimum(rows, stops)]
+        bounds = shard.offsets.take(np.minimum(rows, stops))
         spans = list(map(slice, bounds[:, 0].tolist(), bounds[:, -1].tolist()))
         first_examples, targets = rows[:, 0] // shard.steps, shard.targets
         if targets and targets.per_step:
-            array = targets.array.reshape(-1, targets.array.shape[-1])[np.minimum(rows[:, :-1], stops - 1)]
+            array = targets.array.reshape(-1, targets.array.shape[-1]).take(rows[:, :-1], 0, mode="clip")
             array[rows[:, :-1] >= stops] = np.nan
             targets = replace(targets, array=array)
         elif targets:

@@ -1,11 +1,11 @@
 """e-prop on a compiled stack. `snn/torch/eprop.py` has its equations."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from fedsnn.kernels.memory import aligned_zeros
+from fedsnn.kernels.memory import Floats, aligned_zeros
 from fedsnn.snn.compiled.gradients import OnlineNetwork, begin_backward, write_rate_slopes
 from fedsnn.snn.compiled.network import CompiledNetwork
 from fedsnn.snn.compiled.readout import Readout
@@ -58,7 +58,7 @@ class CompiledEProp(EPropNetwork):
             if window.stop < own.shard.steps:
                 past = past or self._fresh_traces()
                 for traces in self.traces:
-                    traces.advance(past, step_weights)
+                    traces.advance_rates(past, step_weights)
         outputs = [readout.from_rates() for readout in self.readouts]
         self.latest = Run(outputs, self._rates(), counts, tape=(step_weights, past))
         return self.latest
@@ -67,14 +67,15 @@ class CompiledEProp(EPropNetwork):
         begin_backward(self, run, slopes)
         write_rate_slopes(self, self.layers, slopes)
         step_weights, past = run.tape
-        # The last window needs no traces of its own: the signal can be folded in along with it.
         for number, (readout, path) in enumerate(self.feedback, 1):
-            layer = self.layers[-number]
+            layer, traces = self.layers[-number], self.traces[-number]
             readout.send_to_rates(layer, path)
-            layer.backward(step_weights, arrays=self.traces[-number].own_arrays() if past else None)
-            layer.add_gradients()
             if past:
-                self.traces[-number].add_old(past)
+                traces.learn_from_rates(past)
+                traces.learn(past, step_weights)
+            else:  # a single window needs no traces: the signal goes back through it
+                layer.backward(step_weights)
+                layer.add_gradients()
 
 
 class CompiledStepwiseEProp(EPropNetwork, OnlineNetwork):
@@ -94,31 +95,18 @@ class CompiledStepwiseEProp(EPropNetwork, OnlineNetwork):
         for layer, (readout, path) in zip(reversed(self.layers), self.feedback, strict=False):
             path.pull(layer.wanted, readout.current_gradient[: layer.examples], layer.steps)
         for number, layer in reversed(list(enumerate(self.layers))):
-            common: dict[str, Any] = {"from_above": True, "spike_penalty": self._penalty(layer)}
+            penalty = self._penalty(layer)
+            backward = partial(layer.backward, step_weights, from_above=True, spike_penalty=penalty)
             if self.options.backprop and layer.layer.source:
-                spare = layer.arrays._replace(**self._spare_arrays[number])
-                layer.backward(step_weights, through_time=False, arrays=spare, **common)
-                layer.send_down(self.by_name[layer.layer.source].wanted, spare.current_gradient)
-            traces = self.traces[number]
-            arrays = traces.own_arrays() if past or future else None
-            if (
-                arrays and future
-            ):  # the traces still need the record, which the layer's own gradient would overwrite
-                arrays = arrays._replace(current_gradient=self._spare_arrays[number]["current_gradient"])
-            layer.backward(step_weights, arrays=arrays, **common)
-            layer.add_gradients(arrays=arrays)
-            if past:
-                traces.add_old(past)
-            if future:
-                traces.advance(future, step_weights)
+                backward(through_time=False, into=self._passed_down[number])
+                layer.send_down(self.by_name[layer.layer.source].wanted, self._passed_down[number])
+            if traces := past or future:
+                self.traces[number].learn(traces, step_weights, layer.wanted, penalty)
+            else:  # a single window needs no traces: the signals go back through it
+                backward()
+                layer.add_gradients()
 
     @cached_property
-    def _spare_arrays(self) -> list[dict[str, Any]]:
-        """For each layer, where a pass writes if it must leave the record and the sums as they are."""
-        return [
-            {
-                "current_gradient": aligned_zeros(self.chunk, self.options.window, layer.map.size),
-                "sums": aligned_zeros(*layer.sums.shape),
-            }
-            for layer in self.layers
-        ]
+    def _passed_down(self) -> list[Floats]:
+        """For each layer, the gradient by its currents from which the layer below gets its signal."""
+        return [aligned_zeros(self.chunk, self.options.window, layer.map.size) for layer in self.layers]

@@ -17,7 +17,7 @@ The loops name these arrays:
     current_gradient the gradient by this step's currents
     sums             the gradient by the constants, in their rows
 
-The loops for e-prop's traces go back from several parts of the state at once. Each part has its own rows of
+The loop for e-prop's traces makes several passes at once, as `traces.py` explains. Each has its own rows of
 `current_gradient`, `sums` and `carry`.
 """
 
@@ -41,7 +41,6 @@ from fedsnn.kernels.expressions import (
     where,
 )
 from fedsnn.kernels.loops import MARKS, Loop, Stores, compile_loop
-from fedsnn.kernels.memory import Floats, aligned_zeros
 from fedsnn.kernels.tracing import Untraceable, trace
 from fedsnn.snn.neurons import Neuron
 from fedsnn.snn.surrogates import SHAPES, Surrogate
@@ -50,7 +49,6 @@ BIAS, FIRST_LEARNED = 0, 1  # rows of the constants
 FORWARD_ARRAYS = "before", "now", "constants", "currents", "outputs", MARKS
 SEEDING_ARRAYS = "now", "constants", "rate_gradient", "weight", "penalty", "spike_gradient", MARKS
 BACKWARD_ARRAYS = "before", "now", "constants", "spike_gradient", "current_gradient", "sums", "carry"
-TRACING_ARRAYS = "before", "now", "constants", "weight", "current_gradient", "sums", "carry"
 CHEAP = {"number", "load", "add", "sub", "mul", "neg", "abs", "detach"}  # no slower than loading the result
 SPIKED, CURRENT, MARGIN = load("spiked"), load("currents"), load("margin")
 SPIKE_GRADIENT = load("spike_gradient")
@@ -149,8 +147,7 @@ class Equations:
             "seed_with_penalty": (SEEDING_ARRAYS, self._seed(penalised=True)),
             "back_through_time": (BACKWARD_ARRAYS, self._from_record(self._adjoint(through_time=True))),
             "back_within_step": (BACKWARD_ARRAYS, self._from_record(self._adjoint(through_time=False))),
-            "trace": (TRACING_ARRAYS, self._from_record(self._tracing(with_rate=False))),
-            "trace_with_rate": (TRACING_ARRAYS, self._from_record(self._tracing(with_rate=True))),
+            "back_with_traces": (BACKWARD_ARRAYS, self._from_record(self._with_traces())),
             "spike_slopes": (("now", "slopes"), in_rows("slopes", self._spike_by_carried)),
         }
         costly = self._costly_constants()
@@ -160,30 +157,17 @@ class Equations:
 
     def address(self, name: str) -> int:
         """Where a loop's code is, for as long as this object lasts."""
-        return self._loop(name).address
-
-    def _loop(self, name: str) -> Loop:
         if name not in self._loops:
             arrays, stores = self._programs[name]
             values = substituted(stores.values(), self._derived)
             self._loops[name] = compile_loop(arrays, dict(zip(stores, values, strict=True)))
-        return self._loops[name]
+        return self._loops[name].address
 
     def derive_constants(self, constants: Any) -> None:
         """Fill the last rows of the constants from the learned ones, so that no step has to."""
         if self._derived:
             stores = {row.detail: each for each, row in self._derived.items()}
             compile_loop(("constants",), stores)(constants.shape[1], constants)
-
-    def spike_slopes(self, step: Floats) -> Floats:
-        """The spike's derivative by each traced variable, where it has no trace of its own, or else no rows.
-
-        Both this and one `step` of the record are rows × examples × neurons.
-        """
-        slopes = aligned_zeros(len(self._spike_by_carried), *step.shape[1:])
-        if len(slopes):
-            self._loop("spike_slopes")(slopes[0].size, step.copy(), slopes)
-        return slopes
 
     def _from_record(self, stores: Stores) -> dict[Place, Expression]:
         """The stores, with what the record holds read from there."""
@@ -273,24 +257,23 @@ class Equations:
             return []
         return [self._slope_at(self._recorded_margin) * each for each in slopes]
 
-    def _adjoint(
-        self, through_time: bool, by_output: Expression = SPIKE_GRADIENT, part: int = 0
-    ) -> dict[Place, Expression]:
-        """One step backwards, in the rows of this part."""
+    def _adjoint(self, through_time: bool, number: int = 0) -> dict[Place, Expression]:
+        """One step backwards, in the rows of the pass with this number. The first is from the spikes."""
         carried, learned = self._carried if through_time else [], len(self._learned)
-        inputs, first_carry = [CURRENT, *self._learned, *carried], part * len(carried)
-        by_current, *others = self._gradients(carried, inputs, by_output, first_carry)
+        inputs, first_carry = [CURRENT, *self._learned, *carried], number * len(carried)
+        by_current, *others = self._gradients(
+            carried, inputs, ZERO if number else SPIKE_GRADIENT, first_carry
+        )
         by_current = where(self._is_neuron, by_current, 0)
-        stores = {Place("current_gradient", part): by_current}
-        for row, gradient in enumerate([by_current, *others[:learned]], part * (FIRST_LEARNED + learned)):
+        stores = {Place("current_gradient", number): by_current}
+        for row, gradient in enumerate([by_current, *others[:learned]], number * (FIRST_LEARNED + learned)):
             stores[Place("sums", row)] = load("sums", row) + gradient
         return stores | {Place("carry", row): each for row, each in enumerate(others[learned:], first_carry)}
 
-    def _tracing(self, with_rate: bool) -> dict[Place, Expression]:
-        """One step backwards from the rate, if that is traced, and from each traced row of the carry."""
-        seeds = [scalar("weight")] * with_rate + [ZERO] * self.traced_rows
-        parts = (self._adjoint(True, seed, part) for part, seed in enumerate(seeds))
-        return {place: value for stores in parts for place, value in stores.items()}
+    def _with_traces(self) -> dict[Place, Expression]:
+        """One step of the usual pass, and of a pass from each traced row of the carry."""
+        passes = (self._adjoint(True, number) for number in range(1 + self.traced_rows))
+        return {place: value for stores in passes for place, value in stores.items()}
 
     def _costly_constants(self) -> list[Expression]:
         """The functions of learned constants alone that are worth a row of their own."""

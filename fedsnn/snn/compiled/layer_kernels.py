@@ -201,7 +201,7 @@ def step_back(layer: LayerArrays, loop: int, now: int, gradient: Array, sums: Ar
     """From the gradient by a step's spikes to that by its currents, the constants and the last state."""
     for at in layer.lines:
         records = (layer.record, now - layer.size + at), (layer.record, now + at)
-        written = (gradient, at), (sums, at if sums.shape[1] == layer.size else 0), (carry, at)
+        written = (gradient, at), (sums, 0), (carry, at)
         run_loop(loop, layer.line, (*records, (layer.constants, 0), (layer.scratch, at), *written))
 
 
@@ -218,13 +218,11 @@ def backward(
     gradient: Array,
     sums: Array,
     carry: Array,
-    clears_carry: bool,
 ) -> None:
     """Write the `gradient` by each current, and add that by the constants to `sums`.
 
-    `sums` has a column for each neuron, or else one for each place in a line, which all lines share. `carry`
-    ends as the gradient by the state before the window. Of both there is one for each example, or one for
-    all. A step's gradient may overwrite its potentials.
+    `sums` has a column for each place in a line, which all lines share. A step's gradient may overwrite its
+    potentials.
 
     The gradient from above may have been `gathered` already. Otherwise a convolution gets it through
     `patches`. In a dense layer, only the neurons `near` their threshold, where ψ is not 0, fetch a gradient
@@ -232,10 +230,8 @@ def backward(
     """
     steps, own, above = len(sources.step_weights), layer.scratch, sources.current_gradient
     for example in range(len(gradient)):
-        own_sums, own_carry = sums[min(example, len(sums) - 1)], carry[min(example, len(carry) - 1)]
-        if clears_carry:
-            for at in range(0, own_carry.size, PACK):
-                store(own_carry, at, filled(0))
+        for at in range(0, carry.size, PACK):
+            store(carry, at, filled(0))
         keep = sources.keep[example]
         for step in range(steps - 1, -1, -1):
             now = (example * (1 + layer.window) + step + 1) * layer.size
@@ -259,4 +255,4 @@ def backward(
                         keep[:0],
                         own,
                     )
-            step_back(layer, take_step, now, gradient[example, step], own_sums, own_carry)
+            step_back(layer, take_step, now, gradient[example, step], sums, carry)

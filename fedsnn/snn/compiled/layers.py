@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import cached_property, partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,15 +32,6 @@ class Above(Protocol):
     input: CompiledSynapses
     current_gradient: Floats
     steady_decay: np.float32
-
-
-class PassArrays(NamedTuple):
-    """What a backward pass starts from and fills, each with the example as its first axis."""
-
-    rate_gradient: Floats
-    current_gradient: Floats
-    sums: Floats  # the gradient by the bias and by each learned constant; all examples may share one
-    carry: Floats  # the gradient by the state at the window's end, and afterwards by that at its start
 
 
 class CompiledLayer:
@@ -110,9 +101,8 @@ class CompiledLayer:
         self._kept = empty_events(examples, window, own.size * bool(layer.settings.dropout), values=True)
         self.rates, self.rate_gradient, summed_rates = aligned_zeros(3, examples, own.size)
         self.output_rates = summed_rates if self.skip else self.rates
-        self.sums = aligned_zeros(1, FIRST_LEARNED + len(self._spans), own.line)
-        carry = aligned_zeros(1, equations.carry_rows, own.size)
-        self.arrays = PassArrays(self.rate_gradient, self.current_gradient, self.sums, carry)
+        self.sums = aligned_zeros(FIRST_LEARNED + len(self._spans), own.line)
+        self._carry = aligned_zeros(equations.carry_rows, own.size)
         self.state_shape = equations.state_rows, len(own.units)  # of one example's neurons
         self._near_units = np.zeros(own.size + PACK, np.int32)
         self._no_loop = Inflow(self.input.connectivity, NOTHING, self.previous_spikes)
@@ -139,7 +129,7 @@ class CompiledLayer:
         """Move all that has been added to the layer's gradient into `gradients`."""
         for path in self.paths:
             path.unload(tensors, gradients)
-        sums = self.sums.reshape(self.sums.shape[1], -1, self.map.width)[..., : self.layer.input.size].sum(1)
+        sums = self.sums.reshape(len(self.sums), -1, self.map.width)[..., : self.layer.input.size].sum(1)
         self.sums.fill(0)
         gradients[self.layer.bias][:] = sums[BIAS]
         for row, name in enumerate(self.layer.positions.values()):
@@ -148,7 +138,7 @@ class CompiledLayer:
     def add_to_sums(self, values: Floats) -> None:
         """Add to the gradient by the constants, given that by each neuron's."""
         channels = self.layer.input.size
-        self.sums[0, :, :channels] += values[:, self.map.units].reshape(len(values), -1, channels).sum(1)
+        self.sums[:, :channels] += values[:, self.map.units].reshape(len(values), -1, channels).sum(1)
 
     def forward(
         self,
@@ -238,6 +228,26 @@ class CompiledLayer:
         )
         self.wanted = self.skip.wanted(self._near, skipped) if self.skip and skipped else self._near
 
+    def gradient_sources(
+        self,
+        rate_gradient: Floats,
+        step_weights: Floats,
+        spike_penalty: tuple[float, float] = (0, 0),
+        above: Above | None = None,
+    ) -> GradientSources:
+        """What a pass back starts from. The penalty on single spikes is a strength and a target rate."""
+        source = above or self
+        return GradientSources(
+            rate_gradient,
+            step_weights,
+            np.array(spike_penalty, np.float32),
+            source.input.connectivity,
+            above.input.weights if above else NOTHING,
+            source.current_gradient,
+            source.steady_decay,
+            self.keep,
+        )
+
     def backward(
         self,
         step_weights: Floats,
@@ -246,39 +256,27 @@ class CompiledLayer:
         spike_penalty: tuple[float, float] = (0, 0),
         through_time: bool = True,
         through_loop: bool = False,
-        arrays: PassArrays | None = None,
+        into: Floats | None = None,
     ) -> None:
         """Go back through the latest window, from `rate_gradient` and `from_above`, to `current_gradient`.
 
-        The penalty on single spikes is a strength and a target rate. Other `arrays` can take the place of
-        the layer's own, and then the gradient starts from their carry.
+        A pass `into` another array leaves the record and the gradient by the constants as they are.
         """
         above = self.above if from_above and not self.gathers else None
-        source, own = above or self, arrays or self.arrays
-        gradient = own.current_gradient[: self.examples]
-        sources = GradientSources(
-            own.rate_gradient,
-            step_weights,
-            np.array(spike_penalty, np.float32),
-            source.input.connectivity,
-            above.input.weights if above else NOTHING,
-            source.current_gradient,
-            source.steady_decay if through_time else np.float32(0),
-            self.keep,
-        )
+        gradient = (self.current_gradient if into is None else into)[: self.examples]
+        sources = self.gradient_sources(self.rate_gradient, step_weights, spike_penalty, above)
         layer_kernels.backward(
             self.buffers,
             self.equations.address("seed_with_penalty" if spike_penalty[0] else "seed"),
             self.equations.address("back_through_time" if through_time else "back_within_step"),
-            sources,
+            sources if through_time else sources._replace(decay=np.float32(0)),
             above.input.patches() if above and self.layer.input.kernel else None,
             self.wanted if from_above and self.gathers else None,
             self._loop if through_loop else self._no_loop,
             self._near_units,
             gradient,
-            own.sums,
-            own.carry,
-            through_time and arrays is None,
+            self.sums if into is None else np.zeros_like(self.sums),
+            self._carry,
         )
         if self.norm:
             if self.recurrent:  # its currents are not normalised, so it needs the gradient as it is now
@@ -296,12 +294,12 @@ class CompiledLayer:
         elif wanted or self.delays:
             pull(wanted)
 
-    def add_gradients(self, static_factors: Floats | None = None, arrays: PassArrays | None = None) -> None:
+    def add_gradients(self, static_factors: Floats | None = None) -> None:
         """Add to the gradient of each path's weights. This may spoil `current_gradient`.
 
         For a static input that is summed into its first step, each step with its factor or with 1.
         """
-        gradient = (arrays or self.arrays).current_gradient[: self.examples]
+        gradient = self.current_gradient[: self.examples]
         for path in [self.input] if self.norm else reversed(self.paths):
             events = self.events_of(path)
             if events.static:
@@ -312,7 +310,3 @@ class CompiledLayer:
     def events_of(self, path: CompiledSynapses) -> Events:
         """The events that crossed one of the layer's paths in the latest window."""
         return self.inputs if path is self.input else self.previous_spikes
-
-    def spike_slopes(self) -> Floats:
-        """Those of `Equations`, at the step before the latest window."""
-        return self.equations.spike_slopes(self._record[:, : self.examples, 0])
