@@ -166,7 +166,9 @@ class Selector:
     def squared_norms(self, weights: Vector, reference: Vector) -> np.ndarray:
         """The squared norm of each group's difference."""
         _require(weights, self.layout.size)
-        return kernels.group_squares(weights, reference, *self.table, self.layout.groups)
+        (rows, columns), totals = self.table, np.empty(self.layout.groups + 1)
+        kernels.group_squares(weights, reference, rows, columns, np.empty(len(columns), np.float32), totals)
+        return totals[:-1]
 
     @cached_property
     def table(self) -> tuple[int, NDArray[np.int64]]:

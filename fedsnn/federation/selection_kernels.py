@@ -4,15 +4,15 @@
 loops, so they go eight floats at a time. The last eight overlap the ones before, and so are read first.
 """
 
-from typing import Any
-
 import numpy as np
 
-from fedsnn.kernels.compiler import kernel, part
+from fedsnn.kernels.compiler import Array, kernel, lean_kernel, part
 from fedsnn.kernels.memory import PACK
 from fedsnn.kernels.packs import (
     HALF_PACK,
     MAGNITUDE,
+    filled,
+    halved,
     lanes_reaching,
     load_half,
     lowest_bit,
@@ -22,7 +22,6 @@ from fedsnn.kernels.packs import (
 )
 from fedsnn.learning.layout import Layout
 
-Array = Any  # numba infers the types
 WHOLE = Layout.WHOLE
 RUNS_AHEAD, FLOATS_AHEAD = 16, 1024
 SAMPLING_STRIDE = 31  # a prime, so that it falls on every basis and neuron
@@ -56,20 +55,20 @@ def add_run(vector: Array, start: int, values: Array, at: int, length: int, fact
         store(vector, start + last, ending)
 
 
-@kernel
+@lean_kernel
 def add_values(vector: Array, runs: Array, values: Array, factor: float) -> None:
     """vector[runs] += factor · values."""
-    at = 0
+    at = np.int64(0)
     for run in range(len(runs)):
         fetch_ahead(vector, runs, run)
         add_run(vector, runs[run, 0], values, at, runs[run, 1], np.float32(factor))
         at += runs[run, 1]
 
 
-@kernel
+@lean_kernel
 def add_within(total: Array, total_runs: Array, runs: Array, values: Array, factor: float) -> None:
     """total[runs] += factor · values, where `total` holds only the values of the covering `total_runs`."""
-    at, outer, outer_at = 0, 0, 0
+    at = outer = outer_at = np.int64(0)
     for run in range(len(runs)):
         while not 0 <= runs[run, 0] - total_runs[outer, 0] < total_runs[outer, 1]:
             outer_at, outer = outer_at + total_runs[outer, 1], outer + 1
@@ -84,10 +83,10 @@ def add_within(total: Array, total_runs: Array, runs: Array, values: Array, fact
         at += runs[run, 1]
 
 
-@kernel
+@lean_kernel
 def take_difference(weights: Array, reference: Array, runs: Array, values: Array) -> None:
     """values = (weights − reference)[runs], and weights[runs] = reference[runs]. No reference means zeros."""
-    at, zeros = 0, np.zeros(HALF_PACK, np.float32)
+    at, zeros = 0, halved(filled(0))
     for run in range(len(runs)):
         fetch_ahead(weights, runs, run)
         if reference is not None:
@@ -95,43 +94,47 @@ def take_difference(weights: Array, reference: Array, runs: Array, values: Array
         start, length = runs[run, 0], runs[run, 1]
         if length < HALF_PACK:
             for index in range(length):
-                value = zeros[0] if reference is None else reference[start + index]
+                value = np.float32(0) if reference is None else reference[start + index]
                 values[at + index], weights[start + index] = weights[start + index] - value, value
         else:
             last = length - HALF_PACK
             ending = load_half(weights, start + last)
             for index in range(0, last, HALF_PACK):
-                base = load_half(zeros, 0) if reference is None else load_half(reference, start + index)
+                base = zeros if reference is None else load_half(reference, start + index)
                 store(values, at + index, load_half(weights, start + index) - base)
                 store(weights, start + index, base)
-            base = load_half(zeros, 0) if reference is None else load_half(reference, start + last)
+            base = zeros if reference is None else load_half(reference, start + last)
             store(values, at + last, ending - base)
             store(weights, start + last, base)
         at += length
 
 
-@kernel
-def group_squares(weights: Array, reference: Array, rows: int, column_groups: Array, groups: int) -> Array:
-    """The squared differences of a table of entries, summed down its columns and then by their groups."""
+@lean_kernel
+def group_squares(
+    weights: Array, reference: Array, rows: int, column_groups: Array, sums: Array, totals: Array
+) -> None:
+    """Sum the squared differences of a table of entries down its columns, and those `sums` by their groups.
+
+    The `totals` have one more place, for the columns of no group.
+    """
     period = len(column_groups)
-    sums = np.zeros(period, np.float32)
+    for column in range(period):
+        sums[column] = 0
     for row in range(rows):
         for at in range(row * period + FLOATS_AHEAD, (row + 1) * period + FLOATS_AHEAD, PACK):
             prefetch(weights, at)
             prefetch(reference, at)
-        ours, theirs = (
-            weights[row * period : (row + 1) * period],
-            reference[row * period : (row + 1) * period],
-        )
+        ours, theirs = weights[row * period :], reference[row * period :]
         for column in range(period):
-            sums[column] += (ours[column] - theirs[column]) ** 2
-    totals = np.zeros(groups + 1)
+            difference = ours[column] - theirs[column]
+            sums[column] += difference * difference
+    for group in range(len(totals)):
+        totals[group] = 0
     for column in range(period):
         totals[column_groups[column]] += sums[column]
-    return totals[:groups]
 
 
-@kernel
+@lean_kernel
 def trained_norm(weights: Array, reference: Array, roles: Array) -> float:
     """The norm of the weights, less any reference, without buffers and absent entries."""
     total = 0.0
@@ -141,7 +144,7 @@ def trained_norm(weights: Array, reference: Array, roles: Array) -> float:
     return total**0.5
 
 
-@kernel
+@lean_kernel
 def largest_magnitude(values: Array) -> np.float32:
     """The largest magnitude among float32 numbers. It is NaN if any of them is."""
     largest = np.int32(0)

@@ -91,7 +91,8 @@ class Board:
         self.status = memory[end : end + clients]
         self.chosen = memory[end + clients : self.length(spec)].view(np.bool_).reshape(clients, -1)
         # Dense rounds have no table, and so nothing to choose from.
-        self.rows, self.columns = selector.table if budget else (0, selector.table[1][:0])
+        rows, columns = selector.table if budget else (0, selector.table[1][:0])
+        self.table = kernels.new_table(rows, columns, layout.groups, clients)
         self.groups_sent = budget // layout.synapses if budget else layout.groups
 
     @staticmethod
@@ -101,7 +102,7 @@ class Board:
 
     def average(self, shares: np.ndarray, weight: np.float32) -> int:
         """Hold a round as the server, with these factors on the clients. Returns how many groups changed."""
-        changed = kernels.average(self.vectors, self.rows, self.columns, self.chosen, shares, weight)
+        changed = kernels.average(self.vectors, self.table, self.chosen, shares, weight)
         return max(changed, self.groups_sent)
 
 
@@ -130,10 +131,7 @@ def train_steadily(clients: Sequence[Client], board: Board, stretch: Stretch, me
                 continue
             if (trained := learner.parameters()) is not weights:
                 weights[:] = trained
-            if (
-                not kernels.choose(vector, model, board.rows, board.columns, board.groups_sent, chosen)
-                <= limit
-            ):
+            if not kernels.choose(vector, model, board.table, board.groups_sent, chosen) <= limit:
                 board.status[client.index] = Status.LARGE
         if not meet():
             break

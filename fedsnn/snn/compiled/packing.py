@@ -22,7 +22,8 @@ from fedsnn.kernels.packs import (
 )
 from fedsnn.snn.network import VARIANCE_FLOOR
 
-MEAN, NORM, FACTOR, LEVEL, ALONG = COLUMN_VALUES = range(5)
+# numba would compile a function anew for each plain int that it is given.
+MEAN, NORM, FACTOR, LEVEL, ALONG = COLUMN_VALUES = np.arange(5)
 
 
 class Packing(NamedTuple):

@@ -14,6 +14,8 @@ from fedsnn.kernels.packs import filled, item, load, put, store, total
 from fedsnn.snn.compiled.events import ONE, Events, span, value_of
 from fedsnn.snn.compiled.tiles import Terms, add_sum
 
+ONE_PACK, FOUR_PACKS = np.int64(PACK), np.int64(4 * PACK)  # plain ints would each compile `add_dots` anew
+
 
 class Buckets(NamedTuple):
     """Room to sort events by where they add to, so that each place is written once for all of them."""
@@ -135,15 +137,15 @@ def add_dots(
     keep: Array,
     spike_gradient: Array,
     run: int,
-    group: int,
+    turn: int,
 ) -> None:
-    """`pull`, with `group` packs in each turn of the innermost loop."""
+    """`pull`, with so many floats in each turn of the innermost loop."""
     for index in range(len(units)):
         unit = np.uint32(item(units, index))
         block, sums = item(connectivity.blocks, unit), filled(0)
-        for at in range(0, run, group * PACK):
+        for at in range(0, run, turn):
             some = load(weights, block + at) * load(current_gradient, at)
-            for next_at in range(PACK, group * PACK, PACK):
+            for next_at in range(PACK, turn, PACK):
                 some += load(weights, block + at + next_at) * load(current_gradient, at + next_at)
             sums += some
         spike_gradient[unit] += total(sums) * (item(keep, unit) if len(keep) else ONE)
@@ -163,11 +165,15 @@ def pull(
     Each branch has constants with which the compiler unrolls the loops.
     """
     if connectivity.run % (4 * PACK) == 0:
-        add_dots(connectivity, weights, current_gradient, units, keep, spike_gradient, connectivity.run, 4)
+        add_dots(
+            connectivity, weights, current_gradient, units, keep, spike_gradient, connectivity.run, FOUR_PACKS
+        )
     elif connectivity.run == PACK:  # a readout of few classes
-        add_dots(connectivity, weights, current_gradient, units, keep, spike_gradient, PACK, 1)
+        add_dots(connectivity, weights, current_gradient, units, keep, spike_gradient, ONE_PACK, ONE_PACK)
     else:
-        add_dots(connectivity, weights, current_gradient, units, keep, spike_gradient, connectivity.run, 1)
+        add_dots(
+            connectivity, weights, current_gradient, units, keep, spike_gradient, connectivity.run, ONE_PACK
+        )
 
 
 @lean_kernel
