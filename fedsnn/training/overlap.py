@@ -1,4 +1,4 @@
-"""PendingAssessment the global model at a time when it does not hold the workers up."""
+"""Scoring the global model at a time when it does not hold the workers up."""
 
 import time
 from collections.abc import Callable

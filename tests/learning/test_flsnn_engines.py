@@ -6,7 +6,7 @@ from numba import njit
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fedsnn import FLSNN, GLM, Augmentation, Layout, Seeds, Spikes, UsageError
-from fedsnn.learning.flsnn.rows import add_rows, mix_of_rows, mix_rows, sum_of_rows
+from fedsnn.learning.flsnn.rows import ADD, REPLACE, sum_rows
 from tests.support import ENGINES, build
 
 GENERATOR = np.random.default_rng(0)
@@ -117,10 +117,10 @@ def test_very_long_traces_go_to_the_torch_engine():
 def test_row_sums_at_every_width():
     @njit
     def each(out, matrix, rows, weights):
-        add_rows(out[0, 1:-1], matrix, rows)
-        mix_rows(out[1, 1:-1], matrix, weights)
-        sum_of_rows(out[2, 1:-1], matrix, rows)
-        mix_of_rows(out[3, 1:-1], matrix, weights)
+        sum_rows(out[0, 1:-1], matrix, rows, ADD)
+        sum_rows(out[1, 1:-1], matrix, weights, ADD)
+        sum_rows(out[2, 1:-1], matrix, rows, REPLACE)
+        sum_rows(out[3, 1:-1], matrix, weights, REPLACE)
 
     rows, weights = np.array([4, 0, 4, 2], np.int32), np.array([2, -1, 3], np.float32)
     for width in range(1, 200):

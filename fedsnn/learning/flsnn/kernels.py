@@ -21,7 +21,7 @@ import numpy as np
 from fedsnn.kernels.compiler import kernel, part
 from fedsnn.kernels.memory import aligned_empty
 from fedsnn.kernels.packs import lowest_bit, popcount
-from fedsnn.learning.flsnn.rows import clear, mix_of_rows, mix_rows, sum_of_rows
+from fedsnn.learning.flsnn.rows import ADD, REPLACE, clear, sum_rows
 from fedsnn.learning.flsnn.rule import FLOAT32_RESOLUTION
 from fedsnn.learning.flsnn.settling import settle
 from fedsnn.learning.flsnn.timeline import (
@@ -73,7 +73,7 @@ def copy_inputs(spiking: Array, offsets: Array, active: Array, row: int) -> int:
 @part
 def record(wiring: Wiring, ring: Ring, synaptic: Array, place: int, spiking: Array) -> None:
     """Put one step's spikes into a place of the ring."""
-    sum_of_rows(ring.sums[place], synaptic, spiking)
+    sum_rows(ring.sums[place], synaptic, spiking, REPLACE)
     clear(ring.own_spikes[place])
     for index in range(len(spiking) - 1, -1, -1):
         if spiking[index] < wiring.inputs:
@@ -86,10 +86,10 @@ def stored_potential(
     wiring: Wiring, ring: Ring, rotation: int, own_weights: Array, own_traces: Array, potential: Array
 ) -> None:
     """u from the stored weights. `own_traces` gets (x of the neuron itself, y, 1), or its last rows."""
-    mix_of_rows(potential, ring.sums_by_basis, wiring.ring_bases[rotation])
+    sum_rows(potential, ring.sums_by_basis, wiring.ring_bases[rotation], REPLACE)
     filters = wiring.ring_own_filters[rotation]
     for row in range(len(own_traces) - 1):
-        mix_of_rows(own_traces[row], ring.own_spikes, filters[len(filters) + 1 - len(own_traces) + row])
+        sum_rows(own_traces[row], ring.own_spikes, filters[len(filters) + 1 - len(own_traces) + row], REPLACE)
     for row in range(len(own_traces)):
         for neuron in range(len(potential)):
             potential[neuron] += own_weights[row, neuron] * own_traces[row, neuron]
@@ -105,9 +105,9 @@ def add_pending(
         clear(products[: now - length])
         for delay in range(length):
             shifted = ring.overlaps[group][:, length - 1 - delay :]
-            mix_rows(products[: now - length], shifted, wiring.ring_products[now % length, delay])
+            sum_rows(products[: now - length], shifted, wiring.ring_products[now % length, delay], ADD)
         first, stop = wiring.group_bounds[group], wiring.group_bounds[group + 1]
-        mix_rows(potential[first:stop], line.pending[length:, first:], products[: now - length])
+        sum_rows(potential[first:stop], line.pending[length:, first:], products[: now - length], ADD)
 
 
 @part
@@ -119,7 +119,7 @@ def observe(
     place = slot % length
     record(wiring, ring, synaptic, place, spiking)
     if rule.basis_scores:
-        sum_of_rows(ring.fan_in[place], wiring.mask, spiking)
+        sum_rows(ring.fan_in[place], wiring.mask, spiking, REPLACE)
     for group in range(len(wiring.group_sources)):
         overlaps = ring.overlaps[group]
         clear(overlaps[place, : slot + 1])

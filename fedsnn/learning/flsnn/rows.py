@@ -7,14 +7,16 @@ result. The last axis of every array must be contiguous, and nothing is bounds-c
 
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from fedsnn.kernels.compiler import inlined, intrinsic, part
+from fedsnn.kernels.compiler import intrinsic, part
 from fedsnn.kernels.packs import HALF_PACK, repeated
 
 BLOCK = 64  # floats, which fill half of AVX2's registers
+ADD, REPLACE = np.True_, np.False_  # numba would compile `sum_rows` anew for each plain bool
 
 
 def _block_sum(*widths: int) -> Any:
@@ -73,8 +75,12 @@ def clear(values: Any) -> None:
         values[index] = 0
 
 
-@inlined
-def _sum_blocks(out: Any, matrix: Any, terms: Any, adds: bool) -> None:
+@part
+def sum_rows(out: Any, matrix: Any, terms: Any, adds: np.bool_) -> None:
+    """ADD a sum of the matrix's rows to `out`, or REPLACE that with it.
+
+    It is `matrix[terms].sum(0)` for int32 terms, and `terms @ matrix[: len(terms)]` for float32 ones.
+    """
     at, stop = 0, len(out)
     while stop - at > BLOCK + 16:
         _sum_64(out, matrix, terms, at, stop, adds)
@@ -92,19 +98,3 @@ def _sum_blocks(out: Any, matrix: Any, terms: Any, adds: bool) -> None:
     else:
         for single in range(at, stop):
             _sum_1(out, matrix, terms, single, stop, adds)
-
-
-@part
-def add_rows(out: Any, matrix: Any, rows: Any) -> None:
-    """out += matrix[rows].sum(0), for int32 rows."""
-    _sum_blocks(out, matrix, rows, True)
-
-
-@part
-def sum_of_rows(out: Any, matrix: Any, rows: Any) -> None:
-    """out = matrix[rows].sum(0), for int32 rows."""
-    _sum_blocks(out, matrix, rows, False)
-
-
-# For float32 weights in place of rows, they sum weights @ matrix[: len(weights)].
-mix_rows, mix_of_rows = add_rows, sum_of_rows

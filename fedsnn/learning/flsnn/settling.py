@@ -7,7 +7,7 @@ import numpy as np
 from fedsnn.kernels.compiler import kernel, part
 from fedsnn.kernels.memory import PACK, aligned_empty
 from fedsnn.kernels.packs import lowest_bit, prefetch
-from fedsnn.learning.flsnn.rows import add_rows, clear, mix_of_rows, sum_of_rows
+from fedsnn.learning.flsnn.rows import ADD, REPLACE, clear, sum_rows
 from fedsnn.learning.flsnn.timeline import UNSETTLED, USED, Array, Timeline, Wiring
 
 ROWS_AHEAD = 2  # of the weights, to fetch while one is being changed
@@ -30,9 +30,11 @@ def filtered_pending(wiring: Wiring, line: Timeline) -> Array:
     filtered = aligned_empty(used * bases * learners).reshape(used, bases * learners)
     for basis in range(bases):
         first, stop = wiring.basis_spans[basis, 0], wiring.basis_spans[basis, 1]
-        mix_of_rows(sums.ravel(), later[first:], wiring.bases[basis, first:stop])
+        sum_rows(sums.ravel(), later[first:], wiring.bases[basis, first:stop], REPLACE)
         for slot in range(used):
-            sum_of_rows(filtered[slot, basis * learners : (basis + 1) * learners], sums[slot:], FIRST_ROW)
+            sum_rows(
+                filtered[slot, basis * learners : (basis + 1) * learners], sums[slot:], FIRST_ROW, REPLACE
+            )
     return filtered
 
 
@@ -66,7 +68,7 @@ def apply_pending(wiring: Wiring, line: Timeline, synaptic: Array) -> None:
             row, ahead = changing[index], changing[min(index + ROWS_AHEAD, found - 1)] * bases * learners
             for at in range(ahead, ahead + bases * learners, PACK):
                 prefetch(rows, at)
-            add_rows(rows[row], filtered, slots[row, : counts[row]])
+            sum_rows(rows[row], filtered, slots[row, : counts[row]], ADD)
             if wiring.fan_out[first + row] < learners:
                 for basis in range(bases):
                     for learner in range(learners):
