@@ -43,7 +43,7 @@ WORKLOADS = {
     "lif on digits": "rule=bptt",
     **{f"{model} on CIFAR-10": f"{CIFAR} model={model}" for model in ("vgg_bntt", "resnet")},
 }
-BATCH, BATCHES, TRAINING_UPDATES, TURNS = 16, 10, 200, 5
+BATCH, BATCHES, TRAINING_UPDATES, TURNS = 16, 10, 200, 9
 SHORTEST_TURN = 0.1  # seconds, so that refilling the cache is a small part of it
 CIFAR_BATCHES, CIFAR_UPDATES, CIFAR_RATE = 1, 10, 0.15
 SEEDS = fedsnn.Seeds((0,))
