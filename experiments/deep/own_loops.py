@@ -27,7 +27,7 @@ import fedsnn
 from experiments.deep.race import BATCH, BATCHES, SEEDS, Turn, Workload, peer, take_turns
 
 RESULTS = Path(__file__).parents[1] / "results" / "own_loops.csv"
-TURNS = 7
+TURNS = 25
 LEARNING_RATE = 1e-9  # so that the firing rates stay as they are
 
 
