@@ -11,6 +11,7 @@ from fedsnn.settings import from_plain, to_plain
 BASE = "clients=6 examples=24 test_interval=70 test_examples=4 workers=0 uplink=BasisUplink strategy=FedAvg"
 MINIBATCH = "rule.batch=2 tau=2"
 TWO_LAYERS = 'model=Stack model.layers=[{"size":5},{"size":4}]'
+DEEP_LAYERS = '[{"size":5,"bits":4},{"size":5,"norm":"batch","skip":1},{"size":4,"delays":2}]'
 NOISE = "privacy.noise=0.01 privacy.clip=0.5 privacy.randomness=seed privacy.public_outline=true"
 # Options of one group exclude each other. `group=Class` chooses a component by its public name.
 GROUPS = {
@@ -20,12 +21,16 @@ GROUPS = {
         "ottt": f"rule=OTTT {MINIBATCH} {TWO_LAYERS}",
         "bptt": f"rule=BPTT {MINIBATCH} {TWO_LAYERS} model.neuron=AdLIFNeuron",
         "buffers": f"rule=BPTT {MINIBATCH} model=TorchModule model.factory=tests.support.module_with_buffers",
+        "deep": f"rule=BPTT {MINIBATCH} model=Stack model.layers={DEEP_LAYERS}",
     },
     "engine": {"torch": "engine=torch"},
     "length": {
         "rounds": "examples=null rounds=5 test_interval=null test_rounds=2",
         "epochs": "tau=null local_epochs=0.3",
     },
+    "stream": {"stream": "stream=true deltas=5"},
+    "optimiser": {"clipped": "rule.clip_norm=0.5 rule.weight_decay=0.01 rule.schedule=cosine"},
+    "kinds": {"kinds": 'client_kinds=[{},{"steps":5}]'},
     "memory": {"stateless": "stateless=true"},
     "partition": {
         "unequal": "partition=UnequalPartition partition.sigma=0.5",
@@ -37,6 +42,8 @@ GROUPS = {
     "federation": {
         "fedbuff": "federation=FedBuff federation.buffer=2",
         "gossip": "federation=Gossip",
+        "split": "federation=Split",
+        "vertical": "federation=Vertical clients=2",
     },
     "uplink": {
         "basis": "rate=0.25",
@@ -67,6 +74,10 @@ GROUPS = {
         "ditto": "strategy=Ditto",
         "heterofl": "strategy=HeteroFL",
         "separate": "strategy=Separate",
+        "feddyn": "strategy=FedDyn",
+        "moon": "strategy=MOON",
+        "fedbn": "strategy=FedBN",
+        "fedproto": "strategy=FedProto",
     },
     "server step": {"server_adam": "server_step=FedAdam"},
     "cohort": {
@@ -102,6 +113,9 @@ PERSONAL = "fedper ditto"
 COHORTS = "count poisson firing_rate dropout erasure air deadline"
 HIDDEN = "central local secure_sum"
 DOWNLINKS = "downlink_rate downlink_bits downlink_step"
+CUT = "split vertical"
+REMEMBERING = "feddyn moon fedbn fedproto"
+CHANGING_ATTACKS = "noisy flip_update minmax"
 # Each option on the left is refused together with each in the middle, with a message that has these words.
 REFUSED = [
     ("flsnn", "calibrated", "takes no objective"),
@@ -145,6 +159,33 @@ REFUSED = [
     ("minmax", "heterofl", "networks of different widths"),
     ("minmax", "fedbuff gossip", "own times|their neighbours"),
     ("krum", "count poisson firing_rate natural fedbuff", "needs at least 5 clients"),
+    ("deep", "paper", "needs the gradients of each basis"),
+    ("deep", HIDDEN, "has buffers"),
+    ("stream", "buffers deep augment", "stream=true"),
+    ("clipped", "flsnn paper", "is not a key"),
+    ("clipped", CUT, "the whole gradient in one place|Only a stack"),
+    ("kinds", "flsnn buffers", "needs a stack of layers"),
+    (
+        "kinds",
+        f"downlink_rate scaffold {ROBUST} {PERSONAL} heterofl minmax {CUT}",
+        "different kinds|each batch",
+    ),
+    ("kinds", f"paper gossip separate air central secure_sum {REMEMBERING}", "client_kinds"),
+    (CUT, "flsnn buffers", "Only a stack of layers can be cut"),
+    (CUT, "torch", "runs on the compiled engine"),
+    (CUT, f"{SPARSE} bits step {DOWNLINKS} {CHANGING_ATTACKS} {HIDDEN}", "federation (Split|Vertical)"),
+    (CUT, f"scaffold {PERSONAL} heterofl separate {REMEMBERING}", "federation (Split|Vertical)"),
+    (CUT, "firing_rate erasure air deadline", "federation (Split|Vertical)"),
+    ("vertical", "deep", "must be dense"),
+    ("vertical", f"stateless local_test weighted fedprox {STEPPING} {COHORTS}", "federation Vertical"),
+    ("vertical", "stragglers flip_labels backdoor drop", "federation Vertical"),
+    (REMEMBERING, "stateless gossip central local", "FedDyn|MOON|FedBN|FedProto"),
+    ("feddyn", f"fedbuff {SPARSE} erasure air deadline secure_sum", "FedDyn"),
+    ("moon fedproto", "flsnn calibrated paper secure_sum", "MOON|FedProto"),
+    ("fedbn", "flsnn eprop ottt bptt stream secure_sum", "needs a model with batch normalisation"),
+    ("fedbn", "fedbuff paper", "FedBN"),
+    ("fedproto", f"fedbuff {SPARSE} bits step {DOWNLINKS} server_adam air", "FedProto"),
+    ("fedproto", f"backdoor {CHANGING_ATTACKS}", "no global model"),
 ]
 REFUSED_TRIPLES = {
     **dict.fromkeys(("central secure_sum erasure", "central secure_sum deadline"), "switch the whole sum"),
