@@ -123,10 +123,11 @@ def _of_values(outputs: NDArray[np.float64], targets: NDArray[np.float64]) -> di
         return np.where(known, values, 0).sum(0) / known.sum(0)
 
     squared, variance = by_column((outputs - targets) ** 2), by_column((targets - by_column(targets)) ** 2)
+    varies = np.fmax.reduce(targets) > np.fmin.reduce(targets)  # rounding gives a constant some variance
     return {
         "rmse": _mean(np.sqrt(squared)),
         "mae": _mean(by_column(np.abs(outputs - targets))),
-        "r2": _mean(np.where(variance > 0, 1 - squared / variance, np.nan)),
+        "r2": _mean(np.where(varies, 1 - squared / variance, np.nan)),
     }
 
 

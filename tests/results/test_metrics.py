@@ -53,6 +53,7 @@ def test_a_missing_target_counts_nowhere_and_an_undefined_metric_has_no_value():
         "r2": 0,
     }
     assert "r2" not in measured("values", np.ones((3, 1)), targets[:, 1:])[0]
+    assert "r2" not in measured("values", np.ones((3, 1)), np.full((3, 1), 0.1))[0]
 
 
 def test_a_run_reports_the_f1_of_its_predictions(run):
