@@ -2,11 +2,13 @@
 
 import logging
 from dataclasses import replace
+from pathlib import Path
 
 from fedsnn.data import DataSource, Folder, Store, encoding_differences
 from fedsnn.data.examples import CUT, sized
 from fedsnn.data.targets import TargetCoding
 from fedsnn.models.saved_model import SavedModel
+from fedsnn.settings import to_plain
 
 log = logging.getLogger("fedsnn")
 
@@ -61,6 +63,25 @@ def warn_of_other_steps(model: SavedModel, store: Store) -> None:
         log.warning(
             f"The model was trained on {model.data['steps']} steps of {model.data['dt_ms']:g} ms, and this "
             f"data has {store.steps} of {store.dt_ms:g} ms. data.dt_ms and data.duration_ms set those."
+        )
+
+
+def warn_of_trained_part(model: SavedModel, data: DataSource) -> None:
+    """Warn if `data` cuts the same signals so that a part that the model was trained on is scored.
+
+    The model's history cannot tell, since it knows each part of a signal only as it was cut then.
+    """
+    trained, scored = model.stored.plain["data"], to_plain(data)
+    sources = {
+        (each["_target_"], each["source"] and Path(each["source"]).expanduser().resolve())
+        for each in (trained, scored)
+    }
+    until, start = trained.get("test_from"), scored.get("test_from")
+    if len(sources) == 1 and (until or start) and (start or 0) < (until or 1):
+        cure = f"Keep data.test_from at {until:g} or above." if until else "Leave data.test_from out."
+        log.warning(
+            "The model was trained on these signals with another split in time, so it may be scored on "
+            f"samples that it has learnt from, which would flatter it. {cure}"
         )
 
 

@@ -173,3 +173,19 @@ def test_a_resumed_run_leaves_out_what_it_can_know(noise, tmp_path, caplog, has_
     (trial,) = fedsnn.resume(tmp_path / "run").trials
     assert trial["test_examples"] == (unseen(halved, data) if has_list else 45)
     assert ("cannot be checked" in caplog.text) != has_list
+
+
+def test_an_earlier_split_in_time_of_the_same_signals_is_warned_of(tmp_path, caplog):
+    (folder := tmp_path / "meters").mkdir()
+    for name, load in enumerate(np.random.default_rng(0).normal(size=(2, 200))):
+        np.savetxt(folder / f"{name}.csv", load, header="load", comments="")
+    data = source(folder, rate_hz=10, target="load", horizon_ms=100, test_from=0.8)
+    keys = {"rule": fedsnn.EProp(), "model": fedsnn.LIF(hidden=8), "examples": 16}
+    run = train(data, tmp_path / "run", **keys).folder
+    fedsnn.evaluate(run, replace(data, test_from=0.9))
+    assert "another split in time" not in caplog.text
+    fedsnn.evaluate(run, replace(data, test_from=0.4))
+    assert "Keep data.test_from at 0.8 or above" in caplog.text
+    caplog.clear()
+    train(replace(data, test_from=0.4), tmp_path / "further", init_from=str(run), **keys)
+    assert "another split in time" in caplog.text
