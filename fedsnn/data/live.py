@@ -11,9 +11,9 @@ from fedsnn.data.encoders.rasters import RasterCoding
 from fedsnn.data.encoders.signals import Memory, SignalCoding
 from fedsnn.data.names import name_key
 from fedsnn.data.readers.arrays import as_raster
-from fedsnn.data.readers.columns import as_table
+from fedsnn.data.readers.columns import as_table, field_names
 from fedsnn.data.targets import Floats
-from fedsnn.data.tracks import coded_targets
+from fedsnn.data.tracks import as_cells, coded_targets
 from fedsnn.errors import DataError, UsageError
 
 
@@ -68,7 +68,8 @@ class LiveEncoder:
 
     def _channels(self, samples: Any, encoder: SignalCoding) -> NDArray[np.float64]:
         table, count = as_table(samples), len(encoder.mean)
-        places = [place for place in range(len(table.columns)) if place not in encoder.skipped]
+        skipped = () if len(table.columns) == count else encoder.skipped
+        places = [place for place in range(len(table.columns)) if place not in skipped]
         if table.names and encoder.channels:
             own = list(map(name_key, table.names))
             places = [own.index(name) for name in map(name_key, encoder.channels) if name in own]
@@ -101,9 +102,10 @@ class LiveEncoder:
             return np.full((count, self._width), np.nan, np.float32)
         if coding is None:
             raise UsageError("This model was not trained on targets over time, so it takes none.")
-        cells = np.asarray(targets)
+        columns = {name_key(str(name)): name for name in field_names(targets)}
+        if all(name_key(name) in columns for name in coding.names):  # by name, as the channels are
+            targets = np.column_stack([targets[columns[name_key(name)]] for name in coding.names])
+        cells = as_cells(targets)
         if cells.shape[:1] != (count,):
             raise DataError(f"There are {len(np.atleast_1d(cells)):,} targets for {count:,} samples.")
-        if cells.dtype.kind == "O":
-            cells = np.where(np.equal(cells, np.array(None)), "", cells).astype(str)
         return coding.standardised(coded_targets(cells.reshape(count, -1), coding, skips_unknown=False))

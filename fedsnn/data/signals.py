@@ -81,13 +81,18 @@ class Signal:
         times = np.arange(len(self.samples)) if self.timing is None else self.timing.times
         return (times >= start * times[-1]) & (times <= stop * times[-1])
 
-    def origin_of(self, segment: Segment) -> float:
-        """The time at which it begins, on the clock of a label that lies in it."""
-        seconds = len(self.samples) / (self.rate_hz or 1) if self.timing is None else self.timing.times[-1]
-        for origin in self._origins(segment, seconds):
-            if segment.stop_us / 1e6 > origin and segment.start_us / 1e6 < origin + seconds:
-                return origin
-        raise DataError(f"its label at {segment.start_us / 1e6:g} s does not fit its {seconds:g} s.")
+    def origin_of(self, segments: Sequence[Segment]) -> float:
+        """The time at which the signal begins on the clock of its labels, which must all lie in it."""
+        period = 1 / (self.rate_hz or 1)
+        seconds = len(self.samples) * period if self.timing is None else self.timing.times[-1] + period
+        origins = self._origins(segments[0], seconds)
+        # The span of a last beat may lie past the end.
+        for segment in segments[:1] if segments[0].is_centred else segments:
+            start, stop = segment.start_us / 1e6, segment.stop_us / 1e6
+            origins = [origin for origin in origins if stop > origin and start < origin + seconds]
+            if not origins:
+                raise DataError(f"its label at {start:g} s does not fit its {seconds:g} s.")
+        return origins[0]
 
     def digest(self) -> int:
         """A digest of all its samples."""

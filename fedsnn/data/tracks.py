@@ -42,6 +42,21 @@ class Spans(NamedTuple):
         return np.array([segment.cells or (segment.label,) for segment in self.segments], str)
 
 
+def as_cells(targets: Any) -> Cells:
+    """Targets as an array of numbers or of text. Among Python objects, None becomes NaN and True 1."""
+    cells = np.asarray(targets)
+    if cells.dtype.kind != "O":
+        return cells.astype(str) if cells.dtype.kind == "S" else cells
+    return np.array(list(map(_cell_text, cells.flat)), str).reshape(cells.shape)
+
+
+def _cell_text(cell: Any) -> str:
+    if isinstance(cell, bool | np.bool_):
+        return str(int(cell))
+    text = cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)
+    return "nan" if cell is None or text == "<NA>" else text  # as pandas writes a missing value
+
+
 def numbers_of(cells: Cells) -> NDArray[np.float64] | None:
     """The cells as numbers, with NaN for an empty one, or None if any holds words."""
     try:
@@ -74,9 +89,11 @@ def coded_targets(cells: Cells, coding: TargetCoding, skips_unknown: bool) -> ND
         return _numbers(cells, coding)
     values, places = np.unique(cells, return_inverse=True)
     table = np.full((len(values), coding.width), np.nan)
-    for row, word in zip(table, class_names(values), strict=True):
-        names = label_names(word) if coding.task == "labels" else [word] * (word != NO_CLASS)
-        found = [matching(name, coding.names) for name in names]
+    for row, value, word in zip(table, values.tolist(), class_names(values), strict=True):
+        if word == NO_CLASS and (coding.task == "classes" or value != ""):  # an empty list of labels counts
+            continue
+        names = label_names(word) if coding.task == "labels" else [word]
+        found = [_output_named(name, coding) for name in names]
         if None in found and not skips_unknown:
             raise DataError(
                 f"it has the class {names[found.index(None)]}, and the outputs are {listed(coding.names)}."
@@ -87,6 +104,12 @@ def coded_targets(cells: Cells, coding: TargetCoding, skips_unknown: bool) -> ND
         elif outputs:
             row[0] = outputs[0]
     return table[places.ravel()]
+
+
+def _output_named(name: str, coding: TargetCoding) -> str | None:
+    if coding.pooled:  # heartbeats, among which a and A are different classes
+        return name if name in coding.names else None
+    return matching(name, coding.names)
 
 
 def _numbers(cells: Cells, coding: TargetCoding) -> NDArray[np.float64]:

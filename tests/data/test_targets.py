@@ -20,7 +20,10 @@ from fedsnn import (
 from fedsnn.data import encode
 from fedsnn.data.answers import scored
 from fedsnn.data.check import check_file
+from fedsnn.data.live import LiveEncoder
 from fedsnn.data.splits import training_and_validation
+from fedsnn.data.targets import TargetCoding
+from fedsnn.data.tracks import coded_targets
 from tests.data.writers import dense, npy_bytes, write_files
 
 GENERATOR = np.random.default_rng(0)
@@ -207,3 +210,87 @@ def test_a_pooled_run_of_steps_is_scored_once_across_pieces(root):
     assert scored(examples, evidence)[0][:, 0].tolist() == [1, 2, 4, 5, 7, 8, 10, 11]
     outputs, truth = scored(pooled, evidence)
     assert (outputs[:, 0].tolist(), truth.tolist()) == ([1.5, 4.5, 7.5, 10.5], [0, 1, 0, 1])
+
+
+def test_a_horizon_that_does_not_reach_the_next_sample_is_refused(folder):
+    with pytest.raises(DataError, match=r"100 ms apart, so data\.horizon_ms=5 does not reach"):
+        replace(folder, target="y", horizon_ms=5).prepare()
+
+
+def test_a_copy_of_the_target_is_refused_even_with_missing_cells(root):
+    signal = table().assign(y=GENERATOR.normal(size=100))
+    signal = signal.assign(twin=signal.y.where(signal.index != 7))
+    with pytest.raises(DataError, match="channel twin equals its target"):
+        from_signals([signal], target="y", test_from=0.8, root=root)
+
+
+@pytest.mark.parametrize("absent", [-1, NAN])
+def test_labels_that_are_never_0_are_refused(root, absent):
+    with pytest.raises(UsageError, match="No label is ever 0"):
+        from_arrays(SPIKES, [[1, 1], [absent, 1]] * 5, root=root)
+
+
+def test_a_stray_word_does_not_turn_values_into_classes(root):
+    signal = table().astype({"y": object})
+    signal.loc[3, "y"] = "ERR"
+    with pytest.raises(UsageError, match="numbers, except for ERR"):
+        from_signals([signal], target="y", test_from=0.8, root=root)
+
+
+@pytest.mark.parametrize("missing", [None, pd.NA])
+def test_a_missing_object_is_no_target(root, missing):
+    for row, names in ([0.5, missing, 1, 2, 3, 4], ("value",)), (["a", missing, *"bbaa"], ("a", "b")):
+        store = from_arrays(SPIKES, [row] * 10, root=root).prepare()
+        assert store.classes == names
+        assert np.isnan(store.targets("train")[:, 1]).all()
+
+
+def test_true_and_false_are_the_same_classes_in_a_file_with_empty_cells(tmp_path, root):
+    whole, gappy = (table(n).assign(y=np.arange(100) % 7 < 3).astype({"y": object}) for n in range(2))
+    gappy.loc[3, "y"] = None
+    files = {"a.csv": whole.to_csv(index=False).encode(), "b.csv": gappy.to_csv(index=False).encode()}
+    source = write_files(tmp_path / "flags", files)
+    assert Folder(source=source, root=root, target="y", task="classes").prepare().classes == ("0", "1")
+
+
+def test_events_with_a_target_for_each_step_need_the_length_of_a_step(root):
+    events = [{"t": np.arange(0, 100_000, 500), "x": GENERATOR.integers(9, size=200)} for _ in range(5)]
+    with pytest.raises(UsageError, match=r"need data\.dt_ms"):
+        from_events(events, [np.arange(100) // 50] * 5, per_step=True, root=root)
+
+
+def test_a_label_beyond_the_end_of_its_signal_is_refused(tmp_path, root):
+    labels = b"class,start_s,end_s\nup,0,500\ndown,500,1000\n"  # in truth milliseconds
+    files = {"day.npy": npy_bytes(GENERATOR.normal(size=(10, 2))), "day_labels.csv": labels}
+    source = write_files(tmp_path / "long", files)
+    with pytest.raises(DataError, match="label at 500 s does not fit its 1 s"):
+        Folder(source=source, root=root, rate_hz=10, test_from=0.8, per_step=True).prepare()
+
+
+def test_a_beat_is_not_taken_for_the_class_of_its_capital_letter():
+    coding = TargetCoding(task="classes", names=("F", "N"), per_step=True, pooled=True)
+    coded = coded_targets(np.array([["F"], ["f"], ["N"]]), coding, skips_unknown=True)
+    np.testing.assert_array_equal(coded.ravel(), [0, NAN, 1])
+
+
+def test_a_live_encoder_takes_targets_by_name_and_nan_for_none(root):
+    keys = {"test_from": 0.8, "columns": ["ax"], "root": root}
+    signal = table().assign(z=GENERATOR.normal(size=100))
+    store = from_signals([signal], target=["y", "z"], **keys).prepare()
+    straight, swapped = (
+        LiveEncoder(store.encoding).push(signal, signal[order]).targets for order in (["y", "z"], ["z", "y"])
+    )
+    np.testing.assert_array_equal(swapped, straight)
+    store = from_signals([signal], target="state", task="labels", **keys).prepare()
+    targets = LiveEncoder(store.encoding).push(signal[:4], ["walk", "", NAN, None]).targets
+    np.testing.assert_array_equal(targets, [[0, 1], [0, 0], [NAN, NAN], [NAN, NAN]])
+
+
+def test_channels_without_the_skipped_column_are_not_taken_for_encoded_inputs(root):
+    signal = np.column_stack([np.arange(100), GENERATOR.normal(50, 5, (100, 2))])
+    keys = {"rate_hz": 10, "test_from": 0.8, "encoding": "direct", "root": root}
+    encoding = from_signals([signal], [GENERATOR.normal(size=100)], **keys).prepare().encoding
+    with pytest.raises(DataError, match="2 columns, and should have 3"):
+        encode([signal[:, 1:]], encoding)
+    whole, channels = (LiveEncoder(encoding).push(each).inputs for each in (signal, signal[:, 1:]))
+    np.testing.assert_array_equal(channels, whole)

@@ -19,6 +19,7 @@ from fedsnn.data.tracks import Rows, Spans, Times, Whole, coded_targets, coverin
 from fedsnn.errors import DataError
 
 NO_TARGET = "Examples left out, as they have no target"
+_NEARLY = 0.9  # of the time between two samples, which leaves room for jitter
 
 
 class _Encoded(NamedTuple):
@@ -99,7 +100,7 @@ def _encoded(
     examples, times, continues = timed_pieces(content, encoding, target)
     if not coding.per_step:  # the target at the end of each example
         times = np.nanmax(times, axis=1, keepdims=True)
-    rows = _rows_at(times.ravel() + (coding.horizon_ms or 0) / 1000, target, read, encoding)
+    rows = _rows_at(times.ravel(), coding.horizon_ms or 0, target, read, encoding.grid.dt_ms)
     table = np.vstack([coded_targets(target.cells, coding, skips_unknown), np.full(coding.width, np.nan)])
     return _Encoded(content, examples, list(table[rows].reshape(*times.shape, coding.width)), continues)
 
@@ -143,18 +144,24 @@ def _in_pieces(
     return examples, times.reshape(len(pieces), grid.steps)
 
 
-def _rows_at(times: Times, target: Rows | Spans, content: Content, encoding: Encoding) -> NDArray[np.intp]:
-    """The row of the targets that holds at each time, in seconds from the recording's start, or −1."""
+def _rows_at(
+    times: Times, horizon_ms: float, target: Rows | Spans, content: Content, dt_ms: float
+) -> NDArray[np.intp]:
+    """The row of the targets that holds a horizon after each time, or −1. Times are in seconds."""
+    times = times + horizon_ms / 1000
     if isinstance(target, Spans):
-        origin = content.origin_of(target.segments[0]) if isinstance(content, Signal) else 0
+        origin = content.origin_of(target.segments) if isinstance(content, Signal) else 0
         return covering_spans(target.segments, times + origin)
+    rows = np.arange(len(target.cells), dtype=np.float64)
     if isinstance(content, Signal):
         period = 1 / (content.rate_hz or 1)
-        own = (
-            np.arange(len(target.cells), dtype=np.float64) * period
-            if content.timing is None
-            else content.timing.times
+        row_times, reach = rows * period if content.timing is None else content.timing.times, _NEARLY * period
+    else:
+        period = dt_ms / 1000
+        row_times, reach = (rows + 0.5) * period, period / 2
+    if 0 < horizon_ms / 1000 < _NEARLY * period:
+        raise DataError(
+            f"its targets are {1000 * period:.7g} ms apart, so data.horizon_ms={horizon_ms:g} does not reach "
+            "the next one. Set it to that or more."
         )
-        return nearest_rows(own, times, 0.9 * period)
-    period = encoding.grid.dt_ms / 1000
-    return nearest_rows((np.arange(len(target.cells)) + 0.5) * period, times, period / 2)
+    return nearest_rows(row_times, times, reach)

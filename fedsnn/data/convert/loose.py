@@ -173,9 +173,10 @@ def _is_ready_spikes(item: Any, encoding: Encoding) -> bool:
     shape = () if field_names(item) else tuple(getattr(item, "shape", ()))
     if shape[1:] not in (grid.shape, (grid.inputs,)) or encoding.reading.time_axis:
         return False
+    channels = grid.shape[0]
     could_be_raw = {
         "events": len(shape) == 2 and shape[1] == len(encoding.reading.columns or ()),
-        "signal": len(shape) == 2 and shape[1] == grid.shape[0] + len(getattr(encoder, "skipped", ())),
+        "signal": len(shape) == 2 and shape[1] in (channels, channels + len(getattr(encoder, "skipped", ()))),
         "spikes": shape[1:] == encoder.grid.shape,
     }
     return not could_be_raw.get(encoder.kind)

@@ -7,7 +7,7 @@ import numpy as np
 
 from fedsnn.data.convert.recordings import visited
 from fedsnn.data.encoders.moments import Moments
-from fedsnn.data.examples import Recording, natural_order
+from fedsnn.data.examples import Recording, listed, natural_order
 from fedsnn.data.names import one_spelling
 from fedsnn.data.targets import TargetKind
 from fedsnn.data.tracks import NO_CLASS, Cells, class_names, label_names, numbers_of
@@ -61,12 +61,19 @@ def survey_targets(
             "The targets are whole numbers, which leaves open what they are. Set data.task=classes, "
             f"data.task=values{', or data.task=labels for several classes at once' * are_flags}."
         )
+    if task is None and is_text and not is_fraction:
+        _refuse_words_among_numbers(words)
     task = task or ("values" if is_fraction else "labels" if are_flags else "classes")
     if (task == "values" and is_text) or (
         task != "values" and (is_fraction or (width > 1 and not are_flags))
     ):
         held = "words" if is_text else "fractions" if is_fraction else "several numbers other than 0 and 1"
         raise UsageError(f"data.task={task} does not fit the targets, which hold {held}.")
+    if task == "labels" and width > 1 and "0" not in words:
+        raise UsageError(
+            "No label is ever 0, so a network that always says yes would score 100%. Write 0 where a label "
+            "does not apply: −1 and an empty cell stand for no target."
+        )
     if task == "values" or width > 1:
         names = columns or (["value"] if width == 1 else map(str, range(width)))
         return Found(task, tuple(names), moments)
@@ -80,3 +87,13 @@ def survey_targets(
     return Found(
         task, tuple(sorted({spellings.get(name, name) for name in words}, key=natural_order)), moments
     )
+
+
+def _refuse_words_among_numbers(words: set[str]) -> None:
+    """Refuse to guess at mostly numeric targets, since one stray word would make each number a class."""
+    others = sorted(word for word in words if numbers_of(np.array([word])) is None)
+    if 2 * len(others) < len(words):
+        raise UsageError(
+            f"The targets are numbers, except for {listed(others, 3)}. Leave those cells empty, or set "
+            "data.task=classes."
+        )

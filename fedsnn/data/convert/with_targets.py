@@ -116,6 +116,8 @@ class TargetedData(RawData):
             raise UsageError(
                 "data.per_step=false takes the target at the end of a window, which needs a signal."
             )
+        if kind == "events" and isinstance(given, Rows) and not (self.dt_ms or self.encoded_as):
+            raise UsageError("Events with a target for each step need data.dt_ms, the length of such a step.")
         settings = self._with_windows(recordings, load) if has_track and kind == "signal" else self
         choice = settings.choose(kind, surveyed or recordings, load, "zero" if has_track else start)
         if has_targets and not self.model_targets:
@@ -213,17 +215,14 @@ class TargetedData(RawData):
         return (*(name for name in names if name in kept), *absent)
 
     def _refuse_a_leak(self, signal: Signal, cells: Cells) -> None:
-        """A channel that equals the target gives the answer away, unless the target lies ahead."""
+        """Refuse a channel that equals the target wherever both have a value, except in a forecast."""
         numbers = None if self.horizon_ms else numbers_of(cells)
         for target in () if numbers is None else numbers.T:
-            is_equal = ((signal.samples == target[:, None]) | np.isnan(target)[:, None]).all(axis=0)
-            if is_equal.any() and np.fmin.reduce(target) < np.fmax.reduce(target):
-                name = (
-                    signal.channels[np.argmax(is_equal)]
-                    if signal.channels
-                    else f"number {np.argmax(is_equal) + 1}"
-                )
-                raise DataError(
-                    f"its channel {name} equals its target. Leave it out with data.columns, or set "
-                    "data.horizon_ms for a forecast."
-                )
+            for place, channel in enumerate(signal.samples.T):
+                known = ~np.isnan(channel + target)
+                if known.any() and (channel == target)[known].all() and np.ptp(target[known]):
+                    name = signal.channels[place] if signal.channels else f"number {place + 1}"
+                    raise DataError(
+                        f"its channel {name} equals its target. Leave it out with data.columns, or set "
+                        "data.horizon_ms for a forecast."
+                    )

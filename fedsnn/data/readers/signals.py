@@ -16,6 +16,7 @@ from fedsnn.data.readers.reading import Reading
 from fedsnn.data.readers.tables import Table, numbers_in
 from fedsnn.data.resampling import Timing, in_time_order, timing_of
 from fedsnn.data.signals import Signal
+from fedsnn.data.tracks import as_cells
 from fedsnn.errors import DataError
 
 _SAME_UNIT = 0.1  # a clock without a unit gets the one under which its rate is this near to `rate_hz`
@@ -65,7 +66,7 @@ def _with_targets(signal: Signal, table: Table, reading: Reading, given: NDArray
         return signal
     columns = [table.columns[places[0]] for places in found]
     if any(column.dtype.kind not in "biuf" for column in columns):
-        return replace(signal, targets=np.column_stack([column.astype(str) for column in columns]))
+        return replace(signal, targets=np.column_stack([as_cells(column).astype(str) for column in columns]))
     return replace(signal, targets=np.column_stack(columns).astype(np.float64))
 
 

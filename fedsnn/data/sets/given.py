@@ -9,7 +9,7 @@ import numpy as np
 from fedsnn.data.convert.with_targets import TargetedData
 from fedsnn.data.examples import Recording
 from fedsnn.data.readers.columns import as_table
-from fedsnn.data.tracks import Rows, Whole
+from fedsnn.data.tracks import Rows, Whole, as_cells
 from fedsnn.errors import DataError, UsageError
 
 
@@ -98,10 +98,9 @@ def _target(label: Any, kind: str, item: Any, keys: TargetedData) -> Whole | Row
     if isinstance(label, set | frozenset):
         return Whole(np.array([[";".join(sorted(map(str, label)))]]))
     try:
-        cells = np.asarray(_plain(label))
+        cells = as_cells(_plain(label))
     except ValueError as error:
         raise DataError("its targets differ in length.") from error
-    cells = cells.astype(str) if cells.dtype.kind in "OS" else cells
     if cells.ndim > 2 or cells.dtype.kind not in "biufU":
         raise DataError(
             f"its target must be numbers or words, shaped at most steps × outputs, not {cells.shape}."
