@@ -90,7 +90,7 @@ class Recording(NamedTuple):
     number: int | None = None  # its position in the source's split, if not its position in the list
     given_split: bool = True  # false where we chose the split, whose name then means nothing to the user
     group: int | None = None  # shared by recordings that overlap
-    target: Any = None  # in place of its label: a `Whole`, `Rows` or `Spans`
+    target: Any = None  # in place of its label: a `RecordingTarget`, `RowTargets` or `SegmentTargets`
 
 
 class Example(NamedTuple):

@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 
 from fedsnn.data.encoders.encoding import Encoding
 from fedsnn.data.encoders.rasters import RasterCoding
-from fedsnn.data.encoders.signals import Memory, SignalCoding
+from fedsnn.data.encoders.signals import EncoderState, SignalCoding
 from fedsnn.data.names import name_key
+from fedsnn.data.raw_targets import as_cells, coded_targets
 from fedsnn.data.readers.arrays import as_raster
 from fedsnn.data.readers.columns import as_table, field_names
 from fedsnn.data.targets import Floats
-from fedsnn.data.tracks import as_cells, coded_targets
 from fedsnn.errors import DataError, UsageError
 
 
@@ -35,7 +35,7 @@ class LiveEncoder:
                 "Only a signal or an array of spikes can be streamed, and not one that was binned again."
             )
         self._width = self._encoding.targets.width if self._encoding.targets else 1
-        self._memory = Memory()
+        self._state = EncoderState()
         self._steps = self._samples = 0  # that are done
         self._waiting: list[NDArray[np.float64]] = []  # the samples of a step that is not yet complete
         self._last: Any = getattr(self._encoding.encoder, "mean", ())  # which fills a missing cell
@@ -58,7 +58,7 @@ class LiveEncoder:
         if len(bounds) < 2:
             return Steps(np.zeros((0, encoder.grid.inputs), np.float32), coded[:0])
         whole, rest = np.split(np.concatenate(self._waiting), bounds[-1:])
-        inputs = encoder.inputs_of(whole, bounds[:-1], self._memory)
+        inputs = encoder.inputs_of(whole, bounds[:-1], self._state)
         self._waiting, self._steps, self._samples = (
             [rest],
             self._steps + len(inputs),

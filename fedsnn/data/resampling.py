@@ -40,7 +40,7 @@ class Timing:
     period: float  # the mean of the other steps
 
 
-class Piece(NamedTuple):
+class Block(NamedTuple):
     """Even samples without a long gap in time."""
 
     first: int  # the number of its first sample, counted from the start of the recording
@@ -86,7 +86,7 @@ def evenly(
     rate_hz: float,
     max_gap_ms: float | None,
     legacy: bool,
-) -> tuple[list[Piece], float, Counter[str]]:
+) -> tuple[list[Block], float, Counter[str]]:
     """The samples at a rate, the exact rate that they then have, and counts of what was mended.
 
     Between neighbours the signal is a straight line. In a gap it keeps its last value.
@@ -99,7 +99,7 @@ def evenly(
     if abs(own_hz / rate_hz - 1) <= (_SAME_RATE_IN_FORMAT_2 if legacy else _SAME_RATE):
         rate_hz = own_hz
     if timing is None and rate_hz == own_hz and not np.isnan(samples.sum()):
-        return [Piece(0, samples)], rate_hz, counts
+        return [Block(0, samples)], rate_hz, counts
     step, rows = rate_hz / own_hz, np.arange(len(samples))  # all lengths below are in samples of the result
     if timing is None or (legacy and step == 1 and not timing.gaps.any()):
         places, gaps = rows * step, np.zeros(len(samples) - 1, bool)
@@ -113,7 +113,7 @@ def evenly(
     if np.isnan(samples.sum()):
         samples = _filled(samples, np.append(places, places[-1] + step), longest, counts)
     if is_on_the_grid and step == 1 and places[-1] == rows[-1]:
-        return [Piece(0, samples)], rate_hz, counts
+        return [Block(0, samples)], rate_hz, counts
     counts[RESAMPLED] = int(not (is_on_the_grid and step == 1))
     ends = np.flatnonzero(gaps & (np.diff(places) - step > longest)) + 1
     counts[LONG_GAPS] += len(ends)
@@ -162,7 +162,7 @@ def _filled(samples: Samples, places: Times, longest: float, counts: Counter[str
 
 def _resampled(
     samples: Samples, places: Times, gaps: NDArray[np.bool_], step: float, counts: Counter[str]
-) -> Piece:
+) -> Block:
     first = round(places[0])
     stop = max(round(places[-1] + step), first + 1)
     refuse_large((stop - first) * samples[0].nbytes)
@@ -175,4 +175,4 @@ def _resampled(
     even, (before, after) = samples[before], (before[moves], after[moves])
     shares = passed[moves] / (places[after] - places[before])
     even[moves] += shares[:, None] * np.nan_to_num(samples[after] - samples[before])
-    return Piece(first, even)
+    return Block(first, even)

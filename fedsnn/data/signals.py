@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from fedsnn.data.digests import digest_of
 from fedsnn.data.examples import Segment, listed
-from fedsnn.data.resampling import Piece, Samples, Timing, evenly
+from fedsnn.data.resampling import Block, Samples, Timing, evenly
 from fedsnn.errors import DataError
 
 
@@ -25,25 +25,25 @@ class Sampling(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class EvenSignal:
-    """Evenly spaced samples, in pieces that gaps in time part. A cell that could not be filled is NaN."""
+    """Evenly spaced samples, in blocks that gaps in time part. A cell that could not be filled is NaN."""
 
-    pieces: Sequence[Piece]
+    blocks: Sequence[Block]
     rate_hz: float = 1.0  # exactly, which the encoding's rate may be only nearly
     counts: Mapping[str, int] = field(default_factory=dict)  # what was mended, by the words that report it
     remark: str | None = None
 
     @property
     def samples(self) -> list[Samples]:
-        """The samples of each piece."""
-        return [piece.samples for piece in self.pieces]
+        """The samples of each block."""
+        return [block.samples for block in self.blocks]
 
-    def stretches(self) -> list[Piece]:
+    def stretches(self) -> list[Block]:
         """The runs of samples in which every channel has a value."""
-        return [stretch for piece in self.pieces for stretch in _whole_rows(piece)]
+        return [stretch for block in self.blocks for stretch in _whole_rows(block)]
 
     def digest(self) -> int:
         """A digest of the samples, which the order of the channels does not change."""
-        return digest_of(*(np.sort(piece.astype("<f4"), axis=1) for piece in self.samples))
+        return digest_of(*(np.sort(block.astype("<f4"), axis=1) for block in self.samples))
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +96,7 @@ class Signal:
 
     def digest(self) -> int:
         """A digest of all its samples."""
-        return EvenSignal([Piece(0, self.samples)]).digest()
+        return EvenSignal([Block(0, self.samples)]).digest()
 
     def places_of(self, channels: Sequence[str]) -> tuple[int, ...]:
         """Where these channels are among its own, and then among its `spare` columns."""
@@ -116,16 +116,16 @@ class Signal:
         key = sampling, places, reports
         if is_first := key not in self._sampled:
             self._sampled[key] = evenly(self._columns(places), self.timing, self.rate_hz, *sampling)
-        pieces, rate_hz, counts = self._sampled[key]
-        length = pieces[-1].first + len(pieces[-1].samples)
+        blocks, rate_hz, counts = self._sampled[key]
+        length = blocks[-1].first + len(blocks[-1].samples)
         if self.segment:
-            pieces = self._labelled(pieces, length, rate_hz)
+            blocks = self._labelled(blocks, length, rate_hz)
         elif self.part:
             start, stop, margin_s = self.part
-            pieces = _between(
-                pieces, round(start * length), round(stop * length) - math.ceil(margin_s * rate_hz - 1e-6)
+            blocks = _between(
+                blocks, round(start * length), round(stop * length) - math.ceil(margin_s * rate_hz - 1e-6)
             )
-        return EvenSignal(pieces, rate_hz, counts, self.remark) if is_first else EvenSignal(pieces, rate_hz)
+        return EvenSignal(blocks, rate_hz, counts, self.remark) if is_first else EvenSignal(blocks, rate_hz)
 
     def _columns(self, places: tuple[int, ...]) -> Samples:
         if places == tuple(range(self.samples.shape[1])):
@@ -133,16 +133,16 @@ class Signal:
         columns = [*self.samples.T, *self.spare.values()]
         return np.column_stack([columns[place] for place in places]).astype(np.float64, copy=False)
 
-    def _labelled(self, pieces: list[Piece], length: int, rate_hz: float) -> list[Piece]:
+    def _labelled(self, blocks: list[Block], length: int, rate_hz: float) -> list[Block]:
         assert self.segment
         start_s, stop_s = self.segment.start_us / 1e6, self.segment.stop_us / 1e6
         for origin in self._origins(self.segment, length / rate_hz):
             first, stop = round((start_s - origin) * rate_hz), round((stop_s - origin) * rate_hz)
             fits = first >= 0 and stop <= length + max(rate_hz, 1)
             if (fits or self.segment.is_centred) and max(first, 0) < min(stop, length):
-                parts = _between(pieces, first, stop)
+                parts = _between(blocks, first, stop)
                 if first < 0:  # so that the annotation stays in the middle
-                    parts[0] = Piece(first, np.pad(parts[0].samples, ((-first, 0), (0, 0)), mode="edge"))
+                    parts[0] = Block(first, np.pad(parts[0].samples, ((-first, 0), (0, 0)), mode="edge"))
                 return parts
         raise DataError(
             f"its label from {start_s:g} to {stop_s:g} s does not fit its {length / rate_hz:g} s, "
@@ -157,18 +157,18 @@ class Signal:
         return [self.start_s, *(other for other in others if abs(other - self.start_s) > seconds + 1)]
 
 
-def _between(pieces: list[Piece], first: int, stop: int) -> list[Piece]:
-    parts = (Piece(max(first, at), samples[max(first - at, 0) : max(stop - at, 0)]) for at, samples in pieces)
+def _between(blocks: list[Block], first: int, stop: int) -> list[Block]:
+    parts = (Block(max(first, at), samples[max(first - at, 0) : max(stop - at, 0)]) for at, samples in blocks)
     return [part for part in parts if len(part.samples)]
 
 
-def _whole_rows(piece: Piece) -> Iterator[Piece]:
-    if not np.isnan(piece.samples.sum()):
-        yield piece
+def _whole_rows(block: Block) -> Iterator[Block]:
+    if not np.isnan(block.samples.sum()):
+        yield block
         return
-    edges = np.flatnonzero(np.diff(~np.isnan(piece.samples).any(axis=1), prepend=False, append=False))
+    edges = np.flatnonzero(np.diff(~np.isnan(block.samples).any(axis=1), prepend=False, append=False))
     yield from (
-        Piece(piece.first + first, piece.samples[first:stop]) for first, stop in edges.reshape(-1, 2).tolist()
+        Block(block.first + first, block.samples[first:stop]) for first, stop in edges.reshape(-1, 2).tolist()
     )
 
 

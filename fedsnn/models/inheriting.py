@@ -10,10 +10,10 @@ from typing import Any
 from fedsnn.data import DataSource
 from fedsnn.errors import UsageError
 from fedsnn.learning.flsnn import FLSNN
-from fedsnn.models.fitting import encoded_for
+from fedsnn.models.compatibility import encoded_for
 from fedsnn.models.saved_model import SavedModel
 from fedsnn.models.stored_config import StoredConfig
-from fedsnn.models.trials import origin
+from fedsnn.models.trials import initial_model
 from fedsnn.names import allowing, modules_named, require_allowed
 from fedsnn.planning.config import Config
 
@@ -45,7 +45,7 @@ def following_init_from(config: Config) -> Config:
     """The config with the model, rule and encoding of its `init_from`, where it has none of its own."""
     if not config.init_from:
         return config
-    model = origin(config.init_from)
+    model = initial_model(config.init_from)
     if config.model is None:
         is_default = config.rule == FLSNN() and type(model.rule) is not FLSNN
         config = replace(config, model=model.network, rule=model.rule if is_default else config.rule)
@@ -70,4 +70,4 @@ def _encoded_if_possible(model: SavedModel, data: DataSource) -> DataSource:
 @lru_cache(maxsize=16)
 def _config_of(source: Path, _changed: int) -> StoredConfig:
     """Every job of a sweep asks for this."""
-    return origin(source).stored
+    return initial_model(source).stored

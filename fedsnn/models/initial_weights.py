@@ -5,9 +5,9 @@ from pathlib import Path
 
 from fedsnn.errors import UsageError
 from fedsnn.learning.layout import Vector
-from fedsnn.models.fitting import misfits, warn_of_other_steps, warn_of_trained_part
+from fedsnn.models.compatibility import mismatches, warn_of_other_steps, warn_of_trained_part
 from fedsnn.models.history import HISTORY_FILE, History, leave_out_trained
-from fedsnn.models.trials import origin, unfinished_notice
+from fedsnn.models.trials import initial_model, unfinished_notice
 from fedsnn.planning.description import layout_identity
 from fedsnn.planning.plan import Plan
 from fedsnn.planning.setup import Setup
@@ -23,7 +23,7 @@ _SAME_VALIDATION = "Give both runs the same data, seed and validation."
 def initial_weights(setup: Setup) -> Vector:
     """A trial's first weights: those of `init_from`, or random ones."""
     if source := setup.plan.config.init_from:
-        return origin(source, setup.trial).weights(setup.layout)[0]
+        return initial_model(source, setup.trial).weights(setup.layout)[0]
     return setup.engine.initial_parameters(setup.seeds.generator("weights"))
 
 
@@ -39,7 +39,7 @@ def run_history(plan: Plan, folder: RunFolder) -> History:
     if is_resumed and not Path(source).exists():  # a checkpoint of release 0.1.0 does not need it
         earlier = History(complete=False)
     else:
-        model = origin(source)
+        model = initial_model(source)
         earlier = model.history(plan.store if plan.store.fingerprint == model.data["fingerprint"] else None)
     if not earlier.complete:
         log.warning(
@@ -68,7 +68,7 @@ def check_init_from(first: Setup) -> None:
     plan, config = first.plan, first.plan.config
     if not config.init_from:
         return
-    model = origin(config.init_from)
+    model = initial_model(config.init_from)
     if len(model.clients or ()) > 1:
         raise UsageError(
             f"init_from={config.init_from} has no global model, but one for each client, as strategy=none "
@@ -79,7 +79,7 @@ def check_init_from(first: Setup) -> None:
         model.stored.require("model")
         stored = flatten(to_plain(from_plain(model.stored.plain["model"], Model)), "model.")
     other_model = differences(stored, ours)
-    other_inputs = misfits(model, plan.store)
+    other_inputs = mismatches(model, plan.store)
     if model.layout["the shape"] != layout_identity(first.layout)["the shape"]:
         causes = [*other_inputs, *_briefly(other_model)]
         if len(model.classes) != len(plan.store.classes):

@@ -131,8 +131,8 @@ def _is_an_export(path: Path) -> bool:
     return False
 
 
-def _channels_first(sheet: FeatureMap) -> np.ndarray:
-    return np.array([sheet.channels, sheet.rows, sheet.columns])
+def _channels_first(feature_map: FeatureMap) -> np.ndarray:
+    return np.array([feature_map.channels, feature_map.rows, feature_map.columns])
 
 
 def _floats(values: ArrayLike) -> Vector:
@@ -167,7 +167,7 @@ class _Graph:
         return {name: _floats(np.broadcast_to(value, shape[::-1]).T) for name, value in constants.items()}
 
     def add_synapses(self, name: str, synapses: Synapses, weights: np.ndarray, bias: np.ndarray) -> None:
-        nir, sheet, bias = self.nir, synapses.pooled, _floats(bias)
+        nir, feature_map, bias = self.nir, synapses.pooled, _floats(bias)
         if synapses.pool > 1:
             square = np.full(2, synapses.pool)
             pooling = nir.AvgPool2d
@@ -176,13 +176,15 @@ class _Graph:
             self.append(f"{name}_pool", pooling(square, square, np.zeros(2, int)))
         if synapses.kernel:
             kernels = _floats(weights.reshape(synapses.shape).transpose(3, 2, 0, 1))
-            self.append(name, nir.Conv2d(sheet[:2], kernels, synapses.stride, synapses.padding, 1, 1, bias))
+            self.append(
+                name, nir.Conv2d(feature_map[:2], kernels, synapses.stride, synapses.padding, 1, 1, bias)
+            )
         else:
             if self.signal.has_images:
                 # Those importers apply the axis to a batch, and NIR to one example. From the end, both agree.
                 start = 0 if self.importer == "nir" else -3
-                self.append(f"{name}_flatten", nir.Flatten({"input": _channels_first(sheet)}, start))
-            by_channel = weights.reshape(*sheet, -1).transpose(3, 2, 0, 1)
+                self.append(f"{name}_flatten", nir.Flatten({"input": _channels_first(feature_map)}, start))
+            by_channel = weights.reshape(*feature_map, -1).transpose(3, 2, 0, 1)
             self.append(name, nir.Affine(_floats(by_channel.reshape(synapses.size, -1)), bias))
         self.signal = _Signal([name], synapses.kernel is not None)
 

@@ -17,7 +17,7 @@ from fedsnn.errors import RunError
 from fedsnn.learning.layout import Vector
 from fedsnn.learning.protocol import Engine, LayerTrace
 from fedsnn.models.history import Digests
-from fedsnn.models.scoring import BATCH, answers
+from fedsnn.models.scoring import BATCH, scored_batches
 from fedsnn.seeds import Seeds
 
 
@@ -68,7 +68,7 @@ def _finite(evidence: NDArray[np.floating]) -> NDArray[np.float64]:
 
 
 @dataclass(frozen=True, eq=False)
-class Answering:
+class Predictor:
     """A network and the examples put to it.
 
     Some neurons fire at random, and a run gave each scored example the draws that belong to its place among
@@ -100,7 +100,7 @@ class Answering:
         self, names: Sequence[str], ends_ms: NDArray[np.float64], coding: TargetCoding
     ) -> list[Estimate]:
         """An estimate for each step that has an end. The examples are run as a run scores them."""
-        batches = answers(self.engine, self.weights, [self.examples], self.seeds)
+        batches = scored_batches(self.engine, self.weights, [self.examples], self.seeds)
         evidence = _finite(np.concatenate([scores.evidence for *_, scores in batches]))
         outputs = self._shares_of(evidence) if coding.task == "classes" else coding.answers(evidence)
         return [

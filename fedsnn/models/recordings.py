@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fedsnn.data import Spikes, encode
-from fedsnn.data.convert.loose import Timed, encode_timed
+from fedsnn.data.convert.loose import TimedPieces, encode_timed
 from fedsnn.data.encoders.encoding import Encoding
 from fedsnn.data.encoders.rasters import RasterCoding
 from fedsnn.data.examples import listed
@@ -41,14 +41,14 @@ def encoded(
     return encode(*_checked(recordings, data, encoding, keys), **keys)
 
 
-def timed(recordings: Any, data: Description, keys: Mapping[str, Any]) -> Timed:
+def encoded_in_pieces(recordings: Any, data: Description, keys: Mapping[str, Any]) -> TimedPieces:
     """The pieces that they give to a model that answers at each step."""
     if not isinstance(recordings, Spikes):
         return encode_timed(*_checked(recordings, data, data["encoding"], keys), **keys)
     pieces, whole = checked_spikes(recordings, data)[0], recordings.recordings()
     names = [str(number) for number, each in enumerate(whole) for _ in each]
     steps = np.concatenate([np.arange(len(each) * pieces.steps) for each in whole])
-    return Timed(pieces, names, (steps + 1).reshape(len(pieces), -1) * data["dt_ms"])
+    return TimedPieces(pieces, names, (steps + 1).reshape(len(pieces), -1) * data["dt_ms"])
 
 
 def _checked(

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from fedsnn.data import DataSource, Spikes, Store
 from fedsnn.data.splits import scored_sample
 from fedsnn.errors import UsageError
-from fedsnn.models.fitting import encoded_for, misfits, warn_of_other_steps, warn_of_trained_part
+from fedsnn.models.compatibility import encoded_for, mismatches, warn_of_other_steps, warn_of_trained_part
 from fedsnn.models.history import History, is_among, leave_out_trained
 from fedsnn.models.own_data import plan_on
 from fedsnn.models.saved_model import SavedModel, Which, load_model
@@ -89,7 +89,7 @@ def evaluate(
         raise UsageError(
             f"The data has changed since {model.path} was trained. To score it anyway, set data.source."
         )
-    if found := misfits(model, store):
+    if found := mismatches(model, store):
         raise UsageError(f"This data does not fit the model: {'; '.join(found)}.")
     try:
         outputs = model.outputs_of(store.classes)

@@ -25,8 +25,8 @@ from fedsnn.learning.stack_rule import StackRule
 from fedsnn.models.adapting import Adaptation
 from fedsnn.models.history import HISTORY_FILE, History, leave_out_trained
 from fedsnn.models.own_data import find_own_store, plan_on
-from fedsnn.models.prediction import Answering, Prediction, Trace
-from fedsnn.models.recordings import checked_spikes, encoded, timed
+from fedsnn.models.prediction import Prediction, Predictor, Trace
+from fedsnn.models.recordings import checked_spikes, encoded, encoded_in_pieces
 from fedsnn.models.stored_config import DATA, NETWORK, StoredConfig
 from fedsnn.models.streaming import Stream, Streaming
 from fedsnn.names import allowed, allowing
@@ -97,14 +97,14 @@ class SavedModel:
         `Estimate`. `keys` are those of `data` that say how to read a recording, such as `time_unit`.
         """
         if (coding := self._coding) and coding.per_step:
-            pieces, names, ends_ms = timed(recordings, self.data, keys)
+            pieces, names, ends_ms = encoded_in_pieces(recordings, self.data, keys)
             with one_thread():
-                return self._answering(pieces).estimates_over_time(names, ends_ms, coding)
+                return self._predictor(pieces).estimates_over_time(names, ends_ms, coding)
         examples, names = self.encode(recordings, **keys)
         with one_thread():
             if coding:
-                return self._answering(examples).estimates(names, coding)
-            shares = self._answering(examples).shares()
+                return self._predictor(examples).estimates(names, coding)
+            shares = self._predictor(examples).shares()
         return [
             Prediction(name, self.classes[output], output, own[output], tuple(own))
             for name, output, own in zip(names, shares.argmax(1).tolist(), shares.tolist(), strict=True)
@@ -118,10 +118,10 @@ class SavedModel:
                 f"trace takes one example, and this gives {len(example):,}. "
                 "Choose one, as in model.trace(model.encode(recording)[0].take([0]))."
             )
-        answering = self._answering(example)
+        predictor = self._predictor(example)
         with one_thread():
-            layers = answering.layers()
-            answer = None if self._coding else self.classes[answering.shares().argmax()]
+            layers = predictor.layers()
+            answer = None if self._coding else self.classes[predictor.shares().argmax()]
         return Trace(example.dense()[0], layers, self.data["dt_ms"], self.classes, answer)
 
     def stream(self, *, lr: float | None = None, deltas: int | None = None) -> Stream:
@@ -353,8 +353,8 @@ class SavedModel:
             )
         return weights
 
-    def _answering(self, examples: Spikes) -> Answering:
-        return Answering(self._engine, self._only_weights(), self.task().seeds, self._scored, examples)
+    def _predictor(self, examples: Spikes) -> Predictor:
+        return Predictor(self._engine, self._only_weights(), self.task().seeds, self._scored, examples)
 
 
 def save_model(

@@ -61,7 +61,7 @@ def score(
     rasters: list[NDArray[np.uint8]] = []
     spikes: dict[str, float] = defaultdict(float)  # per neuron per step, summed over the examples
     layer_spikes: dict[str, float] = defaultdict(float)
-    for part, batch, scores in answers(engine, weights, parts, seeds, between_batches):
+    for part, batch, scores in scored_batches(engine, weights, parts, seeds, between_batches):
         is_finite &= bool(np.isfinite(scores.evidence).all())
         evidence[part].append(scores.evidence)
         losses.append(scores.loss)
@@ -102,7 +102,7 @@ def _to_draw(examples: Spikes, evidence: NDArray[np.floating]) -> list[NDArray[n
     return [each.astype(np.float32) for each in in_own_units(examples.take(first), evidence[first])]
 
 
-def answers(
+def scored_batches(
     engine: Engine,
     weights: Vector,
     parts: Sequence[Spikes],

@@ -11,7 +11,7 @@ from fedsnn.data.splits import TrainedOwners
 from fedsnn.monitoring.logs import public_log as log
 from fedsnn.monitoring.monitors import Monitor, Progress
 from fedsnn.results.guarantee import epsilon_text
-from fedsnn.results.metrics import MainMetric, mean_text, title, value_text
+from fedsnn.results.metrics import MainMetric, mean_text, metric_text, title
 from fedsnn.results.run_folder import PRIVATE_FOLDER
 
 OTHER_RESULTS = {
@@ -50,7 +50,7 @@ class ProgressDisplay(Monitor):
         row = progress.rows[-1]
         names = [name for name in dict.fromkeys([progress.metric.name, "loss"]) if row[name] is not None]
         texts = {
-            name: f"{row[name]:.3f}" if name == "loss" else value_text(name, row[name], 1) for name in names
+            name: f"{row[name]:.3f}" if name == "loss" else metric_text(name, row[name], 1) for name in names
         }
         scores = [
             f"{f'{self._split} ' * (name == names[0])}{title(name)} {text}" for name, text in texts.items()

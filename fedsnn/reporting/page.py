@@ -17,7 +17,7 @@ from fedsnn.errors import DataError
 from fedsnn.files import atomic_path, write_text
 from fedsnn.names import allowing
 from fedsnn.reporting import pictures
-from fedsnn.reporting.pictures import Picture
+from fedsnn.reporting.pictures import ReportFigure
 from fedsnn.reporting.replacing import MAKER, POLICY, earlier_report, may_replace
 from fedsnn.results.loading import Place, load, settings_of
 from fedsnn.results.metrics import BUILT_IN
@@ -131,9 +131,9 @@ def _results(trials: pd.DataFrame) -> Iterator[str]:
     ]
     values = list(dict.fromkeys([*metrics, *(name for name in others if trials[name].notna().any())]))
     keys = choose_keys(trials)
-    grid = TableLayout(summarised(trials, keys, values), keys)
-    yield formats.html(grid)
-    yield _note(" ".join([*grid.notes, "Bytes are those of all clients."]))
+    layout = TableLayout(summarised(trials, keys, values), keys)
+    yield formats.html(layout)
+    yield _note(" ".join([*layout.notes, "Bytes are those of all clients."]))
     if "dense" in trials and len(covered := trials[trials["dense"].eq(True) & trials["rate"].notna()]):
         cases = dict.fromkeys(
             label(row) for row in covered[["rate", "tau"]].dropna(axis=1).to_dict("records")
@@ -145,7 +145,7 @@ def _results(trials: pd.DataFrame) -> Iterator[str]:
         yield _table([str(name).capitalize() for name in causes], causes.to_numpy().tolist())
 
 
-def _figures(folder: Path, earlier: str, offered: Iterable[Picture], more: str) -> list[str]:
+def _figures(folder: Path, earlier: str, offered: Iterable[ReportFigure], more: str) -> list[str]:
     """The leading figures, then the others folded away under the title `more`."""
     folder.mkdir(exist_ok=True)
     leading: list[str] = []
@@ -162,7 +162,7 @@ def _figures(folder: Path, earlier: str, offered: Iterable[Picture], more: str) 
     return [*_side_by_side(leading), *folded]
 
 
-def _figure(folder: Path, earlier: str, picture: Picture) -> str:
+def _figure(folder: Path, earlier: str, picture: ReportFigure) -> str:
     figure, drawn = picture.draw(), {}
     with warnings.catch_warnings(), mpl.rc_context({"pdf.fonttype": 42}):  # journals refuse Type 3 fonts
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the tables show such names in full

@@ -22,7 +22,7 @@ FEWEST_FOR_CONFIDENCE = 5  # trials. With fewer, Student's interval is so wide t
 MOST_LEADING_CURVES = 8
 
 
-class Picture(NamedTuple):
+class ReportFigure(NamedTuple):
     """One figure that a report may draw, under the `name` of its files."""
 
     name: str
@@ -32,7 +32,7 @@ class Picture(NamedTuple):
     wide: bool = False
 
 
-def of_results(path: Path, trials: pd.DataFrame) -> Iterator[Picture]:
+def of_results(path: Path, trials: pd.DataFrame) -> Iterator[ReportFigure]:
     """The figures of all the trials of a run or a sweep."""
     folder, is_run = SweepFolder(path), RunFolder(path).holds_run
     is_search, has_runs = folder.holds_sweep and folder.read().is_search, folder.holds_sweep or is_run
@@ -59,15 +59,15 @@ def of_results(path: Path, trials: pd.DataFrame) -> Iterator[Picture]:
     for key in varying:
         name = "accuracy_against_" + "".join(letter if letter.isalnum() else "_" for letter in key)
         draw = partial(plots.accuracy_against, trials, key, lines=not is_search, band=band)
-        yield Picture(name, f"{final} against {key}", draw, key in main)
+        yield ReportFigure(name, f"{final} against {key}", draw, key in main)
     if not is_run and not is_search:
         draw = partial(plots.accuracy_against_bytes, trials, both_ways="bytes" in finished, band=band)
         leads = traffic_varies and not curves_lead
-        yield Picture("accuracy_against_bytes", f"{final} against the bytes sent", draw, leads)
+        yield ReportFigure("accuracy_against_bytes", f"{final} against the bytes sent", draw, leads)
     if has_runs:
         draw = partial(plots.client_accuracies, clients)
         leads = clients["client"].nunique() > 2 and not is_search
-        yield Picture(
+        yield ReportFigure(
             "client_accuracies",
             f"Final {title(main_metrics(clients)[0])} on data like each client's",
             draw,
@@ -82,7 +82,7 @@ def _curves(
     traffic_varies: bool,
     mixes_rules: bool,
     owners: dict[int, str],
-) -> Iterator[Picture]:
+) -> Iterator[ReportFigure]:
     def curves(value: str | None = None, against: str = "step") -> Callable[[], Figure]:
         return partial(plots.learning_curves, metrics, value, against=against, band=band)
 
@@ -93,7 +93,7 @@ def _curves(
     by_round = bool(ends) and 1 < max(ends) <= 4 * min(ends)  # or some lines would shrink to a point
     name = title(main_metrics(metrics)[0])
     name = name[0].upper() + name[1:]
-    yield Picture("learning_curves", f"{name} over time", curves(), few and not by_round)
+    yield ReportFigure("learning_curves", f"{name} over time", curves(), few and not by_round)
     for against, caption, leads in (
         ("round", f"{name} against rounds", by_round),
         ("bytes", f"{name} against the bytes sent so far", traffic_varies),
@@ -101,34 +101,36 @@ def _curves(
         ("epsilon", f"{name} against the privacy spent", True),
     ):
         if measured("downlink_bytes" if against == "bytes" else against):
-            yield Picture(f"learning_curves_by_{against}", caption, curves(against=against), few and leads)
+            yield ReportFigure(
+                f"learning_curves_by_{against}", caption, curves(against=against), few and leads
+            )
     note = ". Each rule has its own loss, so compare only within a rule" if mixes_rules else ""
-    yield Picture(
+    yield ReportFigure(
         "loss_curves",
         f"Loss over time{note}",
         curves("loss", "round" if by_round else "step"),
         len(series_of(metrics)) == 1,
     )
     draw = partial(plots.client_losses, metrics, band=band, owners=owners)
-    yield Picture("client_losses", f"Each client's own loss{note}", draw, leads=False, wide=True)
+    yield ReportFigure("client_losses", f"Each client's own loss{note}", draw, leads=False, wide=True)
 
 
-def of_model(run: RunFolder) -> Iterator[Picture]:
+def of_model(run: RunFolder) -> Iterator[ReportFigure]:
     """The figures of a run's first trial."""
     draw = partial(plots.outputs_over_time, run.path)
-    yield Picture("outputs_over_time", "Outputs over their targets", draw, wide=True)
-    yield Picture("confusion_matrix", "The confusion matrix", partial(plots.confusion_matrix, run.path))
-    yield Picture("class_holdings", "Who holds which classes", partial(plots.class_holdings, run.path))
+    yield ReportFigure("outputs_over_time", "Outputs over their targets", draw, wide=True)
+    yield ReportFigure("confusion_matrix", "The confusion matrix", partial(plots.confusion_matrix, run.path))
+    yield ReportFigure("class_holdings", "Who holds which classes", partial(plots.class_holdings, run.path))
     caption = "Spikes and potentials during one recording"
-    yield Picture("layer_activity", caption, partial(_activity, run), wide=True)
-    yield Picture(
+    yield ReportFigure("layer_activity", caption, partial(_activity, run), wide=True)
+    yield ReportFigure(
         "firing_rates", "Each layer's firing rate", partial(plots.firing_rates, run.path, band="range"), False
     )
     for plot, caption in (
         (plots.spike_rasters, "Output spikes, with the true class shaded"),
         (plots.learned_filters, "The learned filters"),
     ):
-        yield Picture(plot.__name__, caption, partial(plot, run.path), leads=False, wide=True)
+        yield ReportFigure(plot.__name__, caption, partial(plot, run.path), leads=False, wide=True)
 
 
 def _activity(run: RunFolder) -> Figure:

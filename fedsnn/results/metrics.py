@@ -141,14 +141,14 @@ def title(name: str) -> str:
     return f"F1 of {name.removeprefix(CLASS_F1)}" if name.startswith(CLASS_F1) else BUILT_IN.get(name, name)
 
 
-def value_text(name: str, value: float, decimals: int = 2) -> str:
+def metric_text(name: str, value: float, decimals: int = 2) -> str:
     """A metric's value for readers: an accuracy in percent, and any other to four figures."""
     return f"{value:.{decimals}%}" if name == "accuracy" else f"{value:#.4g}".rstrip(".")
 
 
 def mean_text(name: str, values: Sequence[float]) -> str:
     """The mean of some trials, with their standard deviation if there are several."""
-    mean = value_text(name, float(np.mean(values)))
+    mean = metric_text(name, float(np.mean(values)))
     if len(values) == 1:
         return mean
     spread = float(np.std(values, ddof=1))

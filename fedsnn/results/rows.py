@@ -78,12 +78,12 @@ def csv_text(rows: Sequence[Mapping[str, Any]]) -> str:
     """Rows as CSV that is safe to open in a spreadsheet."""
     text, names = io.StringIO(), columns(rows)
     writer = csv.writer(text)
-    writer.writerow(map(defused, names))
-    writer.writerows([defused(row.get(name)) for name in names] for row in rows)
+    writer.writerow(map(spreadsheet_safe, names))
+    writer.writerows([spreadsheet_safe(row.get(name)) for name in names] for row in rows)
     return text.getvalue()
 
 
-def defused(value: Any) -> Any:
+def spreadsheet_safe(value: Any) -> Any:
     """A value for a CSV cell. Text that a spreadsheet would take for a formula gets an apostrophe."""
     if isinstance(value, float) and math.isnan(value):
         return None

@@ -53,9 +53,9 @@ class SweepFiles:
         if path not in self._groups:
             self._groups[path] = _groups(sweep)
         metrics = _metrics(self._whole.values())
-        is_news, self._metrics[path] = metrics != self._metrics.get(path), metrics
+        has_new_metrics, self._metrics[path] = metrics != self._metrics.get(path), metrics
         for name, members in self._groups[path].items():
-            if changed is None or is_news or any(job.number == changed.number for job in members):
+            if changed is None or has_new_metrics or any(job.number == changed.number for job in members):
                 _write_arrays(path / name, members, outcomes, metrics)
 
 

@@ -21,9 +21,9 @@ from fedsnn.data import encode
 from fedsnn.data.answers import scored
 from fedsnn.data.check import check_file
 from fedsnn.data.live import LiveEncoder
+from fedsnn.data.raw_targets import coded_targets
 from fedsnn.data.splits import training_and_validation
 from fedsnn.data.targets import TargetCoding
-from fedsnn.data.tracks import coded_targets
 from tests.data.writers import dense, npy_bytes, write_files
 
 GENERATOR = np.random.default_rng(0)

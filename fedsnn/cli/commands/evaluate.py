@@ -7,7 +7,7 @@ from fedsnn.cli.composing.compose import compose
 from fedsnn.cli.composing.overrides import key_of, values
 from fedsnn.cli.console import Parser
 from fedsnn.data import DataSource
-from fedsnn.results.metrics import CLASS_F1, mean_text, title, value_text
+from fedsnn.results.metrics import CLASS_F1, mean_text, metric_text, title
 from fedsnn.settings import from_plain, to_plain
 
 
@@ -38,7 +38,7 @@ def main(arguments: Sequence[str]) -> None:
     names = [name for name in scores[0].metrics if not name.startswith(CLASS_F1)]
     for score in scores:
         texts = [
-            f"{title(name)} {value_text(name, score.metrics[name])}"
+            f"{title(name)} {metric_text(name, score.metrics[name])}"
             for name in names
             if name in score.metrics
         ]

@@ -10,7 +10,7 @@ from fedsnn.cli.commands.model_options import add_choice_of_one, add_run, chosen
 from fedsnn.cli.composing.overrides import values
 from fedsnn.cli.console import Parser
 from fedsnn.models.prediction import Estimate
-from fedsnn.results.rows import defused
+from fedsnn.results.rows import spreadsheet_safe
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -33,15 +33,23 @@ def main(arguments: Sequence[str]) -> None:
     writer = csv.writer(sys.stdout, lineterminator="\n")
     if isinstance(first := predictions[0], Estimate):
         timed = first.time_ms is not None
-        writer.writerow(["file", *["time_ms"] * timed, *map(defused, first.values)])
+        writer.writerow(["file", *["time_ms"] * timed, *map(spreadsheet_safe, first.values)])
         for estimate in predictions:
             time = [f"{estimate.time_ms:.15g}"] if timed else []
             writer.writerow(
-                [defused(estimate.name), *time, *(f"{each:.7g}" for each in estimate.values.values())]
+                [
+                    spreadsheet_safe(estimate.name),
+                    *time,
+                    *(f"{each:.7g}" for each in estimate.values.values()),
+                ]
             )
         return
     writer.writerow(["file", "class", "confidence"])
     writer.writerows(
-        [defused(prediction.name), defused(prediction.label), f"{prediction.confidence:.4f}"]
+        [
+            spreadsheet_safe(prediction.name),
+            spreadsheet_safe(prediction.label),
+            f"{prediction.confidence:.4f}",
+        ]
         for prediction in predictions
     )

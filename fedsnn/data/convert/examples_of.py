@@ -13,9 +13,17 @@ from fedsnn.data.convert.recordings import visited
 from fedsnn.data.encoders.encoding import Encoding
 from fedsnn.data.encoders.signals import SignalCoding
 from fedsnn.data.examples import Coded, Example, Recording, listed
+from fedsnn.data.raw_targets import (
+    RecordingTarget,
+    RowTargets,
+    SegmentTargets,
+    Times,
+    coded_targets,
+    covering_spans,
+    nearest_rows,
+)
 from fedsnn.data.readers.contents import Content, Events, Raster
 from fedsnn.data.signals import Signal
-from fedsnn.data.tracks import Rows, Spans, Times, Whole, coded_targets, covering_spans, nearest_rows
 from fedsnn.errors import DataError
 
 NO_TARGET = "Examples left out, as they have no target"
@@ -72,10 +80,10 @@ def encoded(
 
 def target_of(
     recording: Recording, content: Content | None, columns: Sequence[str] | None
-) -> Whole | Rows | Spans:
+) -> RecordingTarget | RowTargets | SegmentTargets:
     """A recording's targets: those that were listed with it, or else the `columns` of its own table."""
     if isinstance(content, Signal) and content.targets is not None:
-        return Rows(content.targets)
+        return RowTargets(content.targets)
     if recording.target is None:
         raise DataError(f"it has no column {listed(columns or ())}, which data.target names.")
     return recording.target
@@ -93,7 +101,7 @@ def _encoded(
     if from_elsewhere:
         encoder.check_fits(content)
     target = None if coding is None else target_of(recording, read, encoding.reading.target)
-    if coding is None or target is None or isinstance(target, Whole):
+    if coding is None or target is None or isinstance(target, RecordingTarget):
         examples = list(encoding.encode(content))
         whole = coded_targets(target.cells, coding, skips_unknown) if coding and target else None
         return _Encoded(content, examples, [whole] * len(examples), [False] * len(examples))
@@ -106,7 +114,7 @@ def _encoded(
 
 
 def timed_pieces(
-    content: Any, encoding: Encoding, target: Rows | Spans | None = None
+    content: Any, encoding: Encoding, target: RowTargets | SegmentTargets | None = None
 ) -> tuple[list[Coded], Times, list[bool]]:
     """A prepared recording's examples, each step's time, and whether each goes on from the one before.
 
@@ -119,7 +127,7 @@ def timed_pieces(
 
 
 def _in_pieces(
-    content: Content, target: Rows | Spans | None, encoding: Encoding
+    content: Content, target: RowTargets | SegmentTargets | None, encoding: Encoding
 ) -> tuple[list[Coded], Times]:
     """Events or spikes as examples that follow each other, and the middle of each of their steps."""
     encoder, grid = encoding.fitted_encoder, encoding.grid
@@ -132,7 +140,7 @@ def _in_pieces(
         if isinstance(content, Raster)
         else math.ceil(encoder.length(content) * grid.steps - 1e-9)
     )
-    if isinstance(target, Rows):
+    if isinstance(target, RowTargets):
         if len(target.cells) < steps or (isinstance(content, Raster) and len(target.cells) > steps):
             raise DataError(f"it has {len(target.cells):,} targets for its {steps:,} steps.")
         steps = len(target.cells)
@@ -145,11 +153,11 @@ def _in_pieces(
 
 
 def _rows_at(
-    times: Times, horizon_ms: float, target: Rows | Spans, content: Content, dt_ms: float
+    times: Times, horizon_ms: float, target: RowTargets | SegmentTargets, content: Content, dt_ms: float
 ) -> NDArray[np.intp]:
     """The row of the targets that holds a horizon after each time, or −1. Times are in seconds."""
     times = times + horizon_ms / 1000
-    if isinstance(target, Spans):
+    if isinstance(target, SegmentTargets):
         origin = content.origin_of(target.segments) if isinstance(content, Signal) else 0
         return covering_spans(target.segments, times + origin)
     rows = np.arange(len(target.cells), dtype=np.float64)

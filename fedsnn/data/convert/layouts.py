@@ -14,10 +14,10 @@ from fedsnn.data.convert.recordings import Faults, faults_at
 from fedsnn.data.convert.tree import Entry, Tree
 from fedsnn.data.examples import VALIDATION, Recording, Segment, listed
 from fedsnn.data.names import canonical
+from fedsnn.data.raw_targets import RecordingTarget
 from fedsnn.data.readers.files import ARRAYS, CAMERAS, PICTURES, RECORDS, SOUNDS, SUFFIXES, suffix_of
 from fedsnn.data.readers.lists import names_files, read_manifest, read_segments
 from fedsnn.data.readers.physiology import ANNOTATOR, BEAT_MS, beat_segments, edf_segments, wfdb_parts
-from fedsnn.data.tracks import Whole
 from fedsnn.errors import DataError, UsageError
 
 Layout = Literal["folders", "manifest", "labels", "annotations", "tables"]
@@ -306,8 +306,8 @@ def segments_of(
     ]
 
 
-def _whole(cells: tuple[str, ...]) -> Whole | None:
-    return Whole(np.array([cells])) if cells else None
+def _whole(cells: tuple[str, ...]) -> RecordingTarget | None:
+    return RecordingTarget(np.array([cells])) if cells else None
 
 
 def without_notes(files: list[Entry]) -> list[Entry]:

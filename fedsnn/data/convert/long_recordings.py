@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from fedsnn.data.convert.layouts import Part
 from fedsnn.data.convert.tree import Entry
 from fedsnn.data.examples import Recording, Segment
-from fedsnn.data.tracks import Spans
+from fedsnn.data.raw_targets import SegmentTargets
 
 BEAT_SPAN_MS = (300, 400)  # after its annotation: where a beat is the target, by when all of it has been seen
 
@@ -15,7 +15,7 @@ def with_spans(rows: Sequence[Recording]) -> list[Recording]:
     """One recording for each file, whose targets are the segments of its rows."""
     recordings = []
     for file, own in _by_file(rows).items():
-        spans = Spans([_target_span(row.handle.segment) for row in own])
+        spans = SegmentTargets([_target_span(row.handle.segment) for row in own])
         recordings.append(own[0]._replace(label="", handle=Part(file), target=spans))
     return recordings
 

@@ -34,7 +34,7 @@ log = logging.getLogger("fedsnn")
 Result = TypeVar("Result")
 
 
-class Timed(NamedTuple):
+class TimedPieces(NamedTuple):
     """Recordings in pieces, for a model that answers at each step."""
 
     pieces: Spikes
@@ -63,7 +63,7 @@ def encode(recordings: Sequence[Any], encoding: Mapping[str, Any], **keys: Any) 
     return Spikes.from_coded(examples, np.zeros(len(examples)), chosen.grid), names
 
 
-def encode_timed(recordings: Sequence[Any], encoding: Mapping[str, Any], **keys: Any) -> Timed:
+def encode_timed(recordings: Sequence[Any], encoding: Mapping[str, Any], **keys: Any) -> TimedPieces:
     """The same as pieces that follow on from each other, and leave out no step."""
     chosen = Encoding.from_plain(encoding).adjusted(keys)
     examples, names, ends, continues = [], [], [], []
@@ -73,7 +73,7 @@ def encode_timed(recordings: Sequence[Any], encoding: Mapping[str, Any], **keys:
         ends.append(own_ends)
         continues += own_continues
     pieces = Spikes.from_coded(examples, np.zeros(len(examples)), chosen.grid)
-    return Timed(replace(pieces, continues=np.array(continues, bool)), names, np.concatenate(ends))
+    return TimedPieces(replace(pieces, continues=np.array(continues, bool)), names, np.concatenate(ends))
 
 
 def _each(

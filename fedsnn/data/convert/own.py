@@ -66,7 +66,13 @@ class OwnData(DataSource):
         self.require_declared(measured := [key for key, value in needed.items() if value is None])
         if sensor and start and self.declared:
             dt_ms, duration_ms, choices = choose_timing(np.zeros(0, np.int64), dt_ms, duration_ms)
-        elif sensor and start and dt_ms and duration_ms and (first := _telling(recordings[0], load)):
+        elif (
+            sensor
+            and start
+            and dt_ms
+            and duration_ms
+            and (first := _events_with_off_as_0(recordings[0], load))
+        ):
             camera = first.sensor
         else:
             survey = Survey.of(recordings, load)
@@ -149,7 +155,7 @@ class OwnData(DataSource):
         return Choice(encoding, choices, measured + ["declared"] * frames)
 
 
-def _telling(recording: Recording, load: Load) -> Any:
+def _events_with_off_as_0(recording: Recording, load: Load) -> Any:
     """The recording's events, if they show that the files write OFF as 0."""
     try:
         events = load(recording.handle)

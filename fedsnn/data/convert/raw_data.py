@@ -239,12 +239,17 @@ class RawData(OwnData):
             notes.append(f"Chose data.rate_hz={rate_hz:g}, from the files' own times.")
             if not np.allclose(survey.rates, rate_hz, rtol=_NEAR_RATE, atol=0):
                 survey = SignalSurvey(recordings, load, sampling._replace(rate_hz=rate_hz), has_axis)
-        idle = {} if self.columns or self.legacy else survey.roles.idle()
-        idle = {
-            column: why for column, why in idle.items() if not self.reading.is_target(survey.name(column))
+        non_channels = {} if self.columns or self.legacy else survey.roles.non_channels()
+        non_channels = {
+            column: why
+            for column, why in non_channels.items()
+            if not self.reading.is_target(survey.name(column))
         }
-        kept = [column for column in range(survey.width) if column not in idle]
-        left_out = [*survey.left_out, *(f"{survey.name(column)} ({why})" for column, why in idle.items())]
+        kept = [column for column in range(survey.width) if column not in non_channels]
+        left_out = [
+            *survey.left_out,
+            *(f"{survey.name(column)} ({why})" for column, why in non_channels.items()),
+        ]
         if not kept:
             raise DataError(f"No column is a channel: {listed(left_out)}. data.columns names those to use.")
         notes.append(f"Channels ({len(kept):,}): {listed(map(survey.name, kept), _MOST_NAMES)}.")
@@ -258,7 +263,7 @@ class RawData(OwnData):
             )
         channels = {
             "channels": survey.names and tuple(map(survey.name, kept)),
-            "skipped": () if survey.names else tuple(idle),
+            "skipped": () if survey.names else tuple(non_channels),
             "mean": tuple(survey.levels.mean[kept]),
             "spread": tuple(survey.levels.spread[kept]),
             "change_spread": tuple(survey.changes.spread[kept]),

@@ -34,18 +34,18 @@ class SignalSurvey:
         self.names: tuple[str, ...] | None = None
         self.left_out: tuple[str, ...] = ()
         self.width = 0
-        self.levels, self.changes, self.roles = Moments(), Moments(), Roles()
+        self.levels, self.changes, self.roles = Moments(), Moments(), ColumnRoles()
         self.rates: list[float] = []
         self._sampling, self._has_axis = sampling, has_axis
         self._units: dict[int, str] = {}
         lengths = []
-        for _, recording, pieces in visited(recordings, lambda handle: self._pieces(load(handle))):
-            lengths.append(max(map(len, pieces), default=0))
-            if pieces:
-                self.roles.add(max(pieces, key=len), recording.label)
-            for piece in pieces if recording.split == "train" else ():
-                self.levels.add(piece)
-                self.changes.add(piece[1:] - piece[:-1])
+        for _, recording, blocks in visited(recordings, lambda handle: self._blocks(load(handle))):
+            lengths.append(max(map(len, blocks), default=0))
+            if blocks:
+                self.roles.add(max(blocks, key=len), recording.label)
+            for block in blocks if recording.split == "train" else ():
+                self.levels.add(block)
+                self.changes.add(block[1:] - block[:-1])
         if not np.any(self.changes.count):
             raise DataError(
                 "No training signal has two samples. If time runs along the rows, set data.time_axis=1."
@@ -56,7 +56,7 @@ class SignalSurvey:
         """What to call a column."""
         return self.names[column] if self.names else f"column {column + 1}"
 
-    def _pieces(self, signal: Signal) -> Sequence[Samples]:
+    def _blocks(self, signal: Signal) -> Sequence[Samples]:
         rows, width = signal.samples.shape
         if width > rows and not (self._has_axis or signal.channels or signal.timing):
             raise DataError(
@@ -99,7 +99,7 @@ def usual_rate(rates: Sequence[float], legacy: bool) -> float:
     )
 
 
-class Roles:
+class ColumnRoles:
     """Gathers the signs by which a column is known to hold no measurement."""
 
     def __init__(self) -> None:
@@ -140,7 +140,7 @@ class Roles:
         self._recordings += 1
         self._steps += len(steps)
 
-    def idle(self) -> dict[int, str]:
+    def non_channels(self) -> dict[int, str]:
         """The columns that are no channels, each with the reason. A lone column is always the signal."""
         if len(self._lowest) == 1:
             return {}

@@ -13,16 +13,16 @@ from fedsnn.data.convert.own import Choice, Load
 from fedsnn.data.convert.raw_data import RawData
 from fedsnn.data.convert.recordings import visited
 from fedsnn.data.convert.signal_survey import usual_rate
-from fedsnn.data.convert.targeting import survey_targets
+from fedsnn.data.convert.target_survey import survey_targets
 from fedsnn.data.encoders.events import Start
 from fedsnn.data.encoders.moments import Means, Spreads, for_each
 from fedsnn.data.encoders.signals import SignalCoding
 from fedsnn.data.examples import Conversion, Recording, listed
 from fedsnn.data.names import matching
+from fedsnn.data.raw_targets import RecordingTarget, RowTargets, TargetCells, numbers_of
 from fedsnn.data.readers.reading import Reading
 from fedsnn.data.signals import Signal
 from fedsnn.data.targets import TargetCoding, TargetKind
-from fedsnn.data.tracks import Cells, Rows, Whole, numbers_of
 from fedsnn.errors import DataError, UsageError
 from fedsnn.settings import Positive, Range
 
@@ -81,7 +81,7 @@ class TargetedData(RawData):
         if task in (None, "classes"):
             return list(recordings)
         return [
-            each._replace(label="", target=each.target or Whole(np.array([[each.label]])))
+            each._replace(label="", target=each.target or RecordingTarget(np.array([[each.label]])))
             for each in recordings
         ]
 
@@ -106,20 +106,20 @@ class TargetedData(RawData):
             recordings, load = self._divided_in_time(kind, recordings, load)
         given = recordings[0].target
         has_targets = given is not None or bool(self.target_columns)
-        has_track = has_targets and not isinstance(given, Whole)
-        if not has_track:
+        varies_in_time = has_targets and not isinstance(given, RecordingTarget)
+        if not varies_in_time:
             self.refuse(
                 "recordings that have one target each", "horizon_ms", *["per_step"] * bool(self.per_step)
             )
-        per_step = has_track and self.wants_each_step is not False
-        if has_track and kind != "signal" and not per_step:
+        per_step = varies_in_time and self.wants_each_step is not False
+        if varies_in_time and kind != "signal" and not per_step:
             raise UsageError(
                 "data.per_step=false takes the target at the end of a window, which needs a signal."
             )
-        if kind == "events" and isinstance(given, Rows) and not (self.dt_ms or self.encoded_as):
+        if kind == "events" and isinstance(given, RowTargets) and not (self.dt_ms or self.encoded_as):
             raise UsageError("Events with a target for each step need data.dt_ms, the length of such a step.")
-        settings = self._with_windows(recordings, load) if has_track and kind == "signal" else self
-        choice = settings.choose(kind, surveyed or recordings, load, "zero" if has_track else start)
+        settings = self._with_windows(recordings, load) if varies_in_time and kind == "signal" else self
+        choice = settings.choose(kind, surveyed or recordings, load, "zero" if varies_in_time else start)
         if has_targets and not self.model_targets:
             choice = self._with_targets(choice, recordings, load, per_step)
         elif not has_targets:
@@ -163,14 +163,14 @@ class TargetedData(RawData):
     def _with_targets(
         self, choice: Choice, recordings: Sequence[Recording], load: Load, per_step: bool
     ) -> Choice:
-        def cells_of(recording: Recording) -> Cells:
+        def cells_of(recording: Recording) -> TargetCells:
             content = (
                 None
                 if recording.target is not None and choice.encoding.encoder.kind != "signal"
                 else load(recording.handle)
             )
             target = target_of(recording, content, self.target_columns)
-            if isinstance(content, Signal) and isinstance(target, Rows):
+            if isinstance(content, Signal) and isinstance(target, RowTargets):
                 self._refuse_a_leak(content, target.cells)
                 return target.cells[content.own_rows()]
             return target.cells
@@ -214,7 +214,7 @@ class TargetedData(RawData):
         absent = [name for name in self.classes or () if matching(name, names) is None]  # at a server
         return (*(name for name in names if name in kept), *absent)
 
-    def _refuse_a_leak(self, signal: Signal, cells: Cells) -> None:
+    def _refuse_a_leak(self, signal: Signal, cells: TargetCells) -> None:
         """Refuse a channel that equals the target wherever both have a value, except in a forecast."""
         numbers = None if self.horizon_ms else numbers_of(cells)
         for target in () if numbers is None else numbers.T:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from fedsnn.data.encoders.base import Encoder, with_values
 from fedsnn.data.examples import CUT, Coded, Grid
 from fedsnn.data.readers.reading import Reading
-from fedsnn.data.resampling import Piece, Samples
+from fedsnn.data.resampling import Block, Samples
 from fedsnn.data.signals import EvenSignal, Sampling, Signal
 from fedsnn.errors import DataError, UsageError
 from fedsnn.settings import Count, NonNegative, Positive, Range
@@ -29,7 +29,7 @@ THRESHOLDS = {"level": 3.0, "delta": 0.25, "population": 2.5}
 
 
 @dataclass
-class Memory:
+class EncoderState:
     """What the coding of a signal carries from one step to the next."""
 
     sample: Any = None  # the last one
@@ -129,7 +129,7 @@ class SignalCoding(Encoder):
         else:
             ends = [max(int(len(samples) / length + 0.5), 1) * length for samples in usable]
             windows = [
-                EvenSignal([Piece(start, samples[start : start + length])])
+                EvenSignal([Block(start, samples[start : start + length])])
                 for samples, end in zip(usable, ends, strict=True)
                 for start in range(0, end, length)
             ]
@@ -141,7 +141,7 @@ class SignalCoding(Encoder):
         """Of an example, in samples."""
         return max(round(self._samples_in(self.window_ms or self.duration_ms)), 1)
 
-    def _usable(self, stretches: list[Piece]) -> list[Piece]:
+    def _usable(self, stretches: list[Block]) -> list[Block]:
         """Those that hold a window, or without windows half an example. The longest always counts."""
         longest = max((len(samples) for _, samples in stretches), default=0)
         least = 0 if self.continuous else min(self._length if self.window_ms else self._length / 2, longest)
@@ -179,8 +179,8 @@ class SignalCoding(Encoder):
         bounds = np.rint(np.arange(first, int(samples / each) + 2) * each).astype(np.int64)
         return bounds[bounds <= samples]
 
-    def inputs_of(self, samples: Samples, firsts: NDArray[np.int64], memory: Memory) -> NDArray[Any]:
-        """Steps × channels × their inputs, for the steps that begin at these samples. `memory` moves on."""
+    def inputs_of(self, samples: Samples, firsts: NDArray[np.int64], state: EncoderState) -> NDArray[Any]:
+        """Steps × channels × their inputs, for the steps that begin at these samples. `state` moves on."""
 
         def step_means(rows: NDArray[np.float64]) -> NDArray[np.float64]:
             return (np.add.reduceat(rows, firsts).T / np.diff(firsts, append=len(rows))).T
@@ -189,40 +189,40 @@ class SignalCoding(Encoder):
         if self.encoding == "direct":
             return step_means(level)
         if self.encoding == "slopes":
-            change = self._changes(samples, memory)
+            change = self._changes(samples, state)
             return step_means(np.stack([level, change.clip(0), (-change).clip(0)], axis=-1))
         threshold = self.threshold or THRESHOLDS[self.encoding]
         if self.encoding == "delta":
-            return _send_on_delta(step_means(level), threshold, memory)
+            return _send_on_delta(step_means(level), threshold, state)
         if self.encoding == "population":
             preferred, spacing = np.linspace(-threshold, threshold, self.grid.shape[1], retstep=True)
             distance = abs(level.clip(-threshold, threshold)[..., None] - preferred) / spacing
             drive = np.maximum(1 - distance, 0)
         else:
-            change = self._changes(samples, memory)
+            change = self._changes(samples, state)
             drive = (np.stack([level, -level, change, -change], axis=-1) / threshold).clip(0, 1)
         # Averaged after it is rectified, so that a fast oscillation, as in EMG, does not cancel out.
-        drive, fired_before = step_means(drive), np.floor(0.5 + memory.total)
-        drive[0] += memory.total
+        drive, fired_before = step_means(drive), np.floor(0.5 + state.total)
+        drive[0] += state.total
         totals = drive.cumsum(axis=0)
-        memory.total, fired = totals[-1], np.floor(0.5 + totals)
+        state.total, fired = totals[-1], np.floor(0.5 + totals)
         return np.concatenate([fired[:1] > fired_before, fired[1:] > fired[:-1]])
 
-    def _changes(self, samples: Samples, memory: Memory) -> NDArray[np.float64]:
-        before, memory.sample = samples[:1] if memory.sample is None else memory.sample, samples[-1:]
+    def _changes(self, samples: Samples, state: EncoderState) -> NDArray[np.float64]:
+        before, state.sample = samples[:1] if state.sample is None else state.sample, samples[-1:]
         return np.asarray(np.diff(samples, axis=0, prepend=before) / self.change_spread)
 
     def _window(self, samples: Samples, steps: int) -> Coded:
-        inputs = self.inputs_of(samples, self._first_samples(len(samples), steps), Memory())
+        inputs = self.inputs_of(samples, self._first_samples(len(samples), steps), EncoderState())
         return with_values(inputs) if self.grid.values else Coded(np.flatnonzero(inputs))
 
     def _samples_in(self, milliseconds: float) -> float:
         return milliseconds * self.rate_hz / 1000
 
 
-def _send_on_delta(level: Samples, threshold: float, memory: Memory) -> NDArray[np.bool_]:
+def _send_on_delta(level: Samples, threshold: float, state: EncoderState) -> NDArray[np.bool_]:
     """A channel fires up or down when it is a threshold away from what its spikes so far add up to."""
-    memory.total = sent = memory.total + np.zeros(level.shape[1])
+    state.total = sent = state.total + np.zeros(level.shape[1])
     spikes = np.zeros((*level.shape, 2), bool)
     for step, now in enumerate(level):
         up, down = now - sent >= threshold, sent - now >= threshold

@@ -138,10 +138,10 @@ def _read_packets(content: bytes) -> Events:
         if start > len(content):
             raise DataError(f"it is cut off inside the packet at byte {position:,}.")
         kind, camera, size, _, overflow, capacity, number, _ = _PACKET.unpack_from(content, position)
-        is_sound = (
+        is_intact = (
             kind >= 0 and size > 0 and 0 <= number <= capacity and (kind != _POLARITY_PACKET or size == 8)
         )
-        if not is_sound or start + capacity * size > len(content):
+        if not is_intact or start + capacity * size > len(content):
             raise DataError(f"it is damaged or cut off in the packet at byte {position:,}.")
         if kind == _POLARITY_PACKET:
             pairs = np.frombuffer(content, "<u4", 2 * number, start)

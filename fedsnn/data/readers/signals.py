@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedsnn.data.examples import listed
+from fedsnn.data.raw_targets import as_cells
 from fedsnn.data.readers.clocks import Clock, clock_columns, table_clock
 from fedsnn.data.readers.columns import chosen_columns
 from fedsnn.data.readers.contents import LARGEST_VALUE
@@ -16,7 +17,6 @@ from fedsnn.data.readers.reading import Reading
 from fedsnn.data.readers.tables import Table, numbers_in
 from fedsnn.data.resampling import Timing, in_time_order, timing_of
 from fedsnn.data.signals import Signal
-from fedsnn.data.tracks import as_cells
 from fedsnn.errors import DataError
 
 _SAME_UNIT = 0.1  # a clock without a unit gets the one under which its rate is this near to `rate_hz`
@@ -76,15 +76,15 @@ def _channels(table: Table, clocks: list[int], reading: Reading) -> Signal:
         *clocks,
         *(place for place, name in enumerate(names) if name == SKIPPED or reading.leaves_out(name)),
     }
-    idle = (
+    non_channels = (
         []
         if reading.columns
-        else [place for place in every if place not in skipped and _is_idle(table, place, reading)]
+        else [place for place in every if place not in skipped and _is_no_channel(table, place, reading)]
     )
-    channels = [place for place in every if place not in skipped and place not in idle]
+    channels = [place for place in every if place not in skipped and place not in non_channels]
     if not channels:
         raise DataError(f"none of its columns ({listed(names)}) is a channel.")
-    left_out = sorted({*idle, *clocks})
+    left_out = sorted({*non_channels, *clocks})
     return Signal(
         _samples(table, channels),
         tuple(names[place].lower() for place in channels) if names else None,
@@ -102,7 +102,7 @@ def _channels(table: Table, clocks: list[int], reading: Reading) -> Signal:
     )
 
 
-def _is_idle(table: Table, column: int, reading: Reading) -> bool:
+def _is_no_channel(table: Table, column: int, reading: Reading) -> bool:
     """Whether a column's name says that it is no measurement, or it holds words."""
     if (
         table.names

@@ -8,8 +8,8 @@ import numpy as np
 
 from fedsnn.data.convert.with_targets import TargetedData
 from fedsnn.data.examples import Recording
+from fedsnn.data.raw_targets import RecordingTarget, RowTargets, as_cells
 from fedsnn.data.readers.columns import as_table
-from fedsnn.data.tracks import Rows, Whole, as_cells
 from fedsnn.errors import DataError, UsageError
 
 
@@ -93,10 +93,10 @@ def _is_a_class(label: Any) -> bool:
     return isinstance(label, str) or not hasattr(label, "__len__")
 
 
-def _target(label: Any, kind: str, item: Any, keys: TargetedData) -> Whole | Rows:
+def _target(label: Any, kind: str, item: Any, keys: TargetedData) -> RecordingTarget | RowTargets:
     """A list is a target for each step if it is about as long as its recording, and otherwise one target."""
     if isinstance(label, set | frozenset):
-        return Whole(np.array([[";".join(sorted(map(str, label)))]]))
+        return RecordingTarget(np.array([[";".join(sorted(map(str, label)))]]))
     try:
         cells = as_cells(_plain(label))
     except ValueError as error:
@@ -111,10 +111,10 @@ def _target(label: Any, kind: str, item: Any, keys: TargetedData) -> Whole | Row
         and (cells.dtype.kind == "U" or not len(cells))
         and not keys.per_step
     ):
-        return Whole(np.array([[";".join(cells.tolist())]]))
+        return RecordingTarget(np.array([[";".join(cells.tolist())]]))
     if cells.ndim == 2 or (cells.ndim and _is_for_each_step(len(cells), kind, item, keys)):
-        return Rows(cells.reshape(len(cells), -1))
-    return Whole(cells.reshape(1, -1))
+        return RowTargets(cells.reshape(len(cells), -1))
+    return RecordingTarget(cells.reshape(1, -1))
 
 
 def _is_for_each_step(count: int, kind: str, item: Any, keys: TargetedData) -> bool:

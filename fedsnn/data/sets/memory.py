@@ -15,6 +15,7 @@ from fedsnn.data.convert.with_targets import TargetedData
 from fedsnn.data.encoders.events import Start
 from fedsnn.data.encoders.signals import SignalEncoding
 from fedsnn.data.examples import Conversion, Recording, sized
+from fedsnn.data.raw_targets import RowTargets
 from fedsnn.data.readers.arrays import as_raster
 from fedsnn.data.readers.columns import as_events, as_table, field_names
 from fedsnn.data.readers.contents import Content, Events
@@ -23,7 +24,6 @@ from fedsnn.data.readers.signals import table_signal
 from fedsnn.data.sets.given import given_name, given_recordings
 from fedsnn.data.sets.hdf5 import HDF5
 from fedsnn.data.targets import TargetKind
-from fedsnn.data.tracks import Rows
 from fedsnn.errors import UsageError
 from fedsnn.settings import from_plain
 
@@ -267,7 +267,7 @@ class _Given:
                 as_table(item, reading.time_axis),
                 reading,
                 self._rate_hz,
-                target.cells if isinstance(target, Rows) else None,
+                target.cells if isinstance(target, RowTargets) else None,
             )
         return (
             as_events(item, reading)

@@ -12,10 +12,10 @@ from fedsnn.data.convert.source import DataSource
 from fedsnn.data.convert.tree import Entry, Tree
 from fedsnn.data.encoders.rasters import RasterCoding
 from fedsnn.data.examples import SPLITS, Conversion, Recording
+from fedsnn.data.raw_targets import RowTargets
 from fedsnn.data.readers.contents import Raster
 from fedsnn.data.readers.matlab import read_matlab
 from fedsnn.data.targets import TargetCoding
-from fedsnn.data.tracks import Rows
 from fedsnn.errors import DataError, UsageError
 
 _FILES = "https://raw.githubusercontent.com/byin-cwi/Efficient-spiking-networks/1331f6c052e73d48eb71a1dc62239948e874ecb2"
@@ -65,6 +65,6 @@ def _listed(file: Entry, split: str) -> list[Recording]:
     classes[:, :_UNSCORED_STEPS] = -1
     # The files mark the last step of each recording with −1, which is no spike.
     return [
-        Recording(split, "", spikes > 0, file.name, target=Rows(own))
+        Recording(split, "", spikes > 0, file.name, target=RowTargets(own))
         for spikes, own in zip(x, classes, strict=True)
     ]

@@ -233,7 +233,7 @@ class Store:
         row, entry = 1, 0
         for part in self._parts(split, chosen):
             batch = self._batch(split, part)
-            if not self._is_sound(split, batch):
+            if not self._is_intact(split, batch):
                 raise DataError(f"{self.path} is damaged: {next(self._faults(split, batch))} {CURE}")
             offsets[row : row + batch.counts.size] = batch.counts.ravel()
             active[entry : entry + len(batch.active)] = batch.active
@@ -269,7 +269,7 @@ class Store:
         with read_hdf5(self.path) as file:
             return array_node(file, f"/{split}/continues", (size,)).read() == 1
 
-    def _has_sound_targets(self, split: str) -> bool:
+    def _has_intact_targets(self, split: str) -> bool:
         digest, classes = hashlib.sha256(), range(len(self.classes))
         for part in self._parts(split, self._chosen(split, None)):
             digest.update((targets := self.targets(split, part).astype("<f4")).tobytes())
@@ -284,9 +284,9 @@ class Store:
         for split in self.splits:
             for part in self._parts(split, self._chosen(split, None)):
                 batch = self._batch(split, part)
-                if not self._is_sound(split, batch):
+                if not self._is_intact(split, batch):
                     found += self._faults(split, batch)
-            if self.target_coding and not self._has_sound_targets(split):
+            if self.target_coding and not self._has_intact_targets(split):
                 found.append(f"the {split} targets do not match their checksum.")
         return found
 
@@ -376,7 +376,7 @@ class Store:
     def _nodes(self, file: tables.File, split: str) -> list[Any]:
         return [find_node(file, f"/{split}/{name}") for name in self._arrays]
 
-    def _is_sound(self, split: str, batch: _Batch) -> bool:
+    def _is_intact(self, split: str, batch: _Batch) -> bool:
         rows = self._index[split][batch.examples]
         if self._structural_fault(rows[:, SPIKES], batch):
             return False
@@ -410,7 +410,7 @@ class Store:
             single = _Batch(
                 batch.examples[one], batch.counts[one], batch.active[entries], batch.values[entries]
             )
-            if not self._is_sound(split, single):
+            if not self._is_intact(split, single):
                 fault = (
                     self._structural_fault(sizes[one], single) or ": its spikes do not match their checksum."
                 )

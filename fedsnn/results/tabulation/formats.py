@@ -20,7 +20,7 @@ LATEX = str.maketrans(
 )
 
 
-def markdown(grid: TableLayout) -> str:
+def markdown(layout: TableLayout) -> str:
     """A Markdown table, with its notes below it."""
 
     def text(cell: Cell) -> str:
@@ -28,14 +28,14 @@ def markdown(grid: TableLayout) -> str:
         escaped = re.sub(r"<(?!\d)", "&lt;", re.sub(r"&(?=[#\w])", "&amp;", escaped))
         return f"**{escaped}**" if cell.best else escaped
 
-    titles = [Cell(f"{above}: {title}" if above else title) for above, title in grid.headings]
-    notes = grid.notes
-    if grid.has_one_measure:  # Markdown has no heading that spans columns
-        titles = [Cell(title) for _, title in grid.headings]
-        notes = [f"{max(above for above, _ in grid.headings)}.", *notes]
-    head, *body = ([text(cell) for cell in row] for row in [titles, *grid.body])
+    titles = [Cell(f"{above}: {title}" if above else title) for above, title in layout.headings]
+    notes = layout.notes
+    if layout.has_one_measure:  # Markdown has no heading that spans columns
+        titles = [Cell(title) for _, title in layout.headings]
+        notes = [f"{max(above for above, _ in layout.headings)}.", *notes]
+    head, *body = ([text(cell) for cell in row] for row in [titles, *layout.body])
     widths = [max(3, *map(len, column)) for column in zip(head, *body, strict=True)]
-    down = len(grid.keys.down)
+    down = len(layout.keys.down)
     rule = ["-" * width if place < down else "-" * (width - 1) + ":" for place, width in enumerate(widths)]
 
     def line(cells: Sequence[str]) -> str:
@@ -47,7 +47,7 @@ def markdown(grid: TableLayout) -> str:
     return "\n".join([*map(line, [head, rule, *body]), "", text(Cell(" ".join(notes)))]) + "\n"
 
 
-def latex(grid: TableLayout) -> str:
+def latex(layout: TableLayout) -> str:
     """A `tabular` for booktabs, with its notes as comments."""
 
     def line(cells: Sequence[Cell], numbers_from: int | None = None) -> str:
@@ -61,37 +61,37 @@ def latex(grid: TableLayout) -> str:
             + r" \\"
         )
 
-    down = len(grid.keys.down)
-    lines = [r"% Needs \usepackage{booktabs}.", *(f"% {_one_line(note)}" for note in grid.notes)]
-    lines += [rf"\begin{{tabular}}{{{'l' * down}{'r' * len(grid.columns)}}}", r"\toprule"]
-    if grid.keys.across:
+    down = len(layout.keys.down)
+    lines = [r"% Needs \usepackage{booktabs}.", *(f"% {_one_line(note)}" for note in layout.notes)]
+    lines += [rf"\begin{{tabular}}{{{'l' * down}{'r' * len(layout.columns)}}}", r"\toprule"]
+    if layout.keys.across:
         spans, rules, first = [], [], 1
-        for above, width in _spans(grid):
+        for above, width in _spans(layout):
             spans.append(rf"\multicolumn{{{width}}}{{c}}{{{_one_line(above).translate(LATEX)}}}")
             if above:
                 rules.append(rf"\cmidrule(lr){{{first}-{first + width - 1}}}")
             first += width
         lines += [" & ".join(spans) + r" \\", " ".join(rules)]
-    lines += [line([Cell(title) for _, title in grid.headings]), r"\midrule"]
-    lines += [*(line(row, down) for row in grid.body), r"\bottomrule", r"\end{tabular}"]
+    lines += [line([Cell(title) for _, title in layout.headings]), r"\midrule"]
+    lines += [*(line(row, down) for row in layout.body), r"\bottomrule", r"\end{tabular}"]
     return "\n".join(lines) + "\n"
 
 
-def csv(grid: TableLayout) -> str:
+def csv(layout: TableLayout) -> str:
     """CSV with the numbers themselves: unrounded, with accuracies from 0 to 1 and traffic in bytes."""
     rows = []
-    for index, settings in enumerate(grid.settings.values()):
-        row = {key: _plain(settings[key]) for key in grid.keys.down}
-        for column in grid.columns:
-            prefix = "" if column.under is None else f"{grid.keys.across}={column.under} "
+    for index, settings in enumerate(layout.settings.values()):
+        row = {key: _plain(settings[key]) for key in layout.keys.down}
+        for column in layout.columns:
+            prefix = "" if column.under is None else f"{layout.keys.across}={column.under} "
             row |= {prefix + name: number for name, number in _numbers(column, column.places[index]).items()}
         rows.append(row)
     return csv_text(rows).replace("\r\n", "\n")
 
 
-def html(grid: TableLayout) -> str:
+def html(layout: TableLayout) -> str:
     """An HTML table. It cannot have a setting across."""
-    down = len(grid.keys.down)
+    down = len(layout.keys.down)
 
     def line(tag: str, cells: Sequence[Cell]) -> str:
         parts = []
@@ -102,12 +102,15 @@ def html(grid: TableLayout) -> str:
             )
         return f"<tr>{''.join(parts)}</tr>"
 
-    lines = [line("th", [Cell(title) for _, title in grid.headings]), *(line("td", row) for row in grid.body)]
+    lines = [
+        line("th", [Cell(title) for _, title in layout.headings]),
+        *(line("td", row) for row in layout.body),
+    ]
     return "\n".join(['<div class="table"><table>', *lines, "</table></div>"])
 
 
-def _spans(grid: TableLayout) -> list[tuple[str, int]]:
-    return [(above, len(list(own))) for above, own in groupby(above for above, _ in grid.headings)]
+def _spans(layout: TableLayout) -> list[tuple[str, int]]:
+    return [(above, len(list(own))) for above, own in groupby(above for above, _ in layout.headings)]
 
 
 def _one_line(text: str) -> str:

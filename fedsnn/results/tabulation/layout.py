@@ -13,7 +13,7 @@ from fedsnn.results.loading import settings_of
 from fedsnn.results.quantities import privacy_notes, titled
 from fedsnn.results.rows import shown, value_text
 from fedsnn.results.series import distinguishing_keys, groups, is_one_experiment
-from fedsnn.results.tabulation.measures import Combination, Estimate, Measure, OutOf, TrialGroups
+from fedsnn.results.tabulation.measures import Combination, Measure, OutOf, Statistic, TrialGroups
 
 BYTE_UNITS = ("bytes", "kB", "MB", "GB", "TB")
 MISSING = "–"
@@ -118,7 +118,7 @@ class TableLayout:
             digits = _decimals(measure, factor) if self._digits is None else self._digits
             for row, cell in enumerate(map(measure.cells.get, places)):
                 texts[row, index] = _text(cell, measure, factor, digits)
-                if isinstance(cell, Estimate) and self._best != "none":
+                if isinstance(cell, Statistic) and self._best != "none":
                     contest = (measure.name, row if self._best == "row" else index)
                     # Means that read the same are equally good.
                     merit = measure.quantity.better * round(factor * cell.mean, digits)
@@ -145,7 +145,7 @@ def _setting(key: str, value: Any) -> str:
 
 
 def _sizes(measure: Measure) -> list[float]:
-    means = [abs(cell.mean) for cell in measure.cells.values() if isinstance(cell, Estimate)]
+    means = [abs(cell.mean) for cell in measure.cells.values() if isinstance(cell, Statistic)]
     return [mean for mean in means if 0 < mean < math.inf] or [1]
 
 
@@ -164,13 +164,13 @@ def _decimals(measure: Measure, factor: float) -> int:
     """Enough for three figures of the smallest mean, and none for whole numbers."""
     if measure.quantity.unit in ("%", "points"):
         return 2
-    estimates = [cell for cell in measure.cells.values() if isinstance(cell, Estimate)]
+    estimates = [cell for cell in measure.cells.values() if isinstance(cell, Statistic)]
     if all(float(factor * cell.mean).is_integer() and not cell.spread > 0 for cell in estimates):
         return 0
     return min(max(2 - math.floor(math.log10(factor * min(_sizes(measure)))), 0), 9)
 
 
-def _text(cell: Estimate | OutOf | None, measure: Measure, factor: float, digits: int) -> str:
+def _text(cell: Statistic | OutOf | None, measure: Measure, factor: float, digits: int) -> str:
     if cell is None:
         return MISSING
     if isinstance(cell, OutOf):

@@ -32,7 +32,7 @@ COSTS = ("round", "bytes", "simulated_seconds")
 Combination = tuple[str, ...]  # a combination of the settings, as text
 
 
-class Estimate(NamedTuple):
+class Statistic(NamedTuple):
     """A number in a table. If it `is_bound`, the true one is no larger. `meaning` is that of an ε."""
 
     mean: float
@@ -54,7 +54,7 @@ class Measure:
 
     name: str  # in CSV
     quantity: Quantity
-    cells: dict[Combination, Estimate] | dict[Combination, OutOf]
+    cells: dict[Combination, Statistic] | dict[Combination, OutOf]
     kind: str = "std"  # one of SPREADS, "largest", "difference", "p" or "count"
     note: str = ""
 
@@ -81,10 +81,10 @@ class TrialGroups:
         """Add columns to the table."""
         self.measures += measures
 
-    def estimate(self, values: pd.Series) -> Estimate:
+    def estimate(self, values: pd.Series) -> Statistic:
         """The mean of some values, with the spread that was asked for."""
         statistics = spread(values)
-        return Estimate(statistics["mean"], statistics[self.spread])
+        return Statistic(statistics["mean"], statistics[self.spread])
 
     def counts(self) -> Measure:
         """The finished trials, out of those that were asked for."""
@@ -113,7 +113,7 @@ def _largest_epsilon(summary: TrialGroups) -> Measure:
     cells = {}
     for place, rows in summary.groups.items():
         if len(rows := repetitions(rows, "epsilon")):
-            cells[place] = Estimate(rows["epsilon"].max(), meaning=epsilon_meaning(rows))
+            cells[place] = Statistic(rows["epsilon"].max(), meaning=epsilon_meaning(rows))
     meanings = {cell.meaning for cell in cells.values()}
     name = f"Largest ε {meanings.pop()}".strip() if len(meanings) == 1 else "Largest ε"
     note = "ε is the largest of the trials, rounded up."
@@ -156,10 +156,10 @@ def compared(summary: TrialGroups, value: str, baseline: Sequence[str]) -> list[
         statistics = spread(own - theirs)
         pairs[place] = OutOf(int(statistics["trials"]), len(own))
         if statistics["trials"]:
-            differences[place] = Estimate(statistics["mean"], statistics["ci95"])
+            differences[place] = Statistic(statistics["mean"], statistics["ci95"])
         if statistics["sem"] > 0:
             t = abs(statistics["mean"]) / statistics["sem"]
-            chances[place] = Estimate(2 * stdtr(statistics["trials"] - 1, -t))
+            chances[place] = Statistic(2 * stdtr(statistics["trials"] - 1, -t))
     unit = quantity(summary.trials, value).unit
     note = (
         f"A difference is from {' '.join(baseline)}, paired by seed and trial, ± half of its 95% confidence "
@@ -217,7 +217,7 @@ def costs_of_target(summary: TrialGroups, metrics: pd.DataFrame, target: float) 
     metrics = with_bytes(metrics[metrics["status"] == "finished"])
     metrics = metrics.assign(is_there=sign * metrics[metric] >= sign * target)
     costs = [cost for cost in COSTS if cost in metrics and metrics[cost].notna().any()]
-    cells: dict[str, dict[Combination, Estimate]] = {cost: {} for cost in costs}
+    cells: dict[str, dict[Combination, Statistic]] = {cost: {} for cost in costs}
     reached = {}
     for place, rows in summary.grouped(metrics).items() if len(metrics) else ():
         there = rows[rows["is_there"]].sort_values("step", kind="stable")

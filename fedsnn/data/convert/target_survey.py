@@ -9,14 +9,14 @@ from fedsnn.data.convert.recordings import visited
 from fedsnn.data.encoders.moments import Moments
 from fedsnn.data.examples import Recording, listed, natural_order
 from fedsnn.data.names import one_spelling
+from fedsnn.data.raw_targets import NO_CLASS, TargetCells, class_names, label_names, numbers_of
 from fedsnn.data.targets import TargetKind
-from fedsnn.data.tracks import NO_CLASS, Cells, class_names, label_names, numbers_of
 from fedsnn.errors import DataError, UsageError
 
 _MOST_CLASSES = 10_000
 
 
-class Found(NamedTuple):
+class TargetSurvey(NamedTuple):
     """What a survey of the targets found."""
 
     task: TargetKind
@@ -26,11 +26,11 @@ class Found(NamedTuple):
 
 def survey_targets(
     recordings: Sequence[Recording],
-    cells_of: Callable[[Recording], Cells],
+    cells_of: Callable[[Recording], TargetCells],
     task: TargetKind | None,
     columns: Sequence[str] | None,
     exact: bool,
-) -> Found:
+) -> TargetSurvey:
     """The kind and the names of the targets. `columns` names them, and `exact` keeps a and A apart."""
     moments, words, widths = Moments(), set[str](), set[int]()
     is_text = is_fraction = is_float = is_several = False
@@ -76,7 +76,7 @@ def survey_targets(
         )
     if task == "values" or width > 1:
         names = columns or (["value"] if width == 1 else map(str, range(width)))
-        return Found(task, tuple(names), moments)
+        return TargetSurvey(task, tuple(names), moments)
     if len(words) > _MOST_CLASSES:
         raise UsageError(
             f"The targets have over {_MOST_CLASSES:,} classes. For numbers, set data.task=values."
@@ -84,7 +84,7 @@ def survey_targets(
     if task == "labels":
         words = {name for word in words for name in label_names(word)}
     spellings = {} if exact else one_spelling(words)
-    return Found(
+    return TargetSurvey(
         task, tuple(sorted({spellings.get(name, name) for name in words}, key=natural_order)), moments
     )
 

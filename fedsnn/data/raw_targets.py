@@ -12,37 +12,37 @@ from fedsnn.data.names import matching
 from fedsnn.data.targets import TargetCoding
 from fedsnn.errors import DataError
 
-Cells = NDArray[Any]  # rows × columns of numbers or of text
+TargetCells = NDArray[Any]  # rows × columns of numbers or of text
 Times = NDArray[np.float64]
 
 NO_CLASS = ""
 _LARGEST_TARGET = 1e18
 
 
-class Whole(NamedTuple):
+class RecordingTarget(NamedTuple):
     """One target for a whole recording."""
 
-    cells: Cells  # one row
+    cells: TargetCells  # one row
 
 
-class Rows(NamedTuple):
+class RowTargets(NamedTuple):
     """A target for each sample or step of a recording."""
 
-    cells: Cells
+    cells: TargetCells
 
 
-class Spans(NamedTuple):
+class SegmentTargets(NamedTuple):
     """The labelled parts of a recording. Between them it has no target."""
 
     segments: Sequence[Segment]
 
     @property
-    def cells(self) -> Cells:
+    def cells(self) -> TargetCells:
         """The target of each."""
         return np.array([segment.cells or (segment.label,) for segment in self.segments], str)
 
 
-def as_cells(targets: Any) -> Cells:
+def as_cells(targets: Any) -> TargetCells:
     """Targets as an array of numbers or of text. Among Python objects, None becomes NaN and True 1."""
     cells = np.asarray(targets)
     if cells.dtype.kind != "O":
@@ -57,7 +57,7 @@ def _cell_text(cell: Any) -> str:
     return "nan" if cell is None or text == "<NA>" else text  # as pandas writes a missing value
 
 
-def numbers_of(cells: Cells) -> NDArray[np.float64] | None:
+def numbers_of(cells: TargetCells) -> NDArray[np.float64] | None:
     """The cells as numbers, with NaN for an empty one, or None if any holds words."""
     try:
         return (
@@ -83,7 +83,7 @@ def label_names(cell: str) -> list[str]:
     return [name for name in map(str.strip, re.split("[;|]", cell)) if name]
 
 
-def coded_targets(cells: Cells, coding: TargetCoding, skips_unknown: bool) -> NDArray[np.float64]:
+def coded_targets(cells: TargetCells, coding: TargetCoding, skips_unknown: bool) -> NDArray[np.float64]:
     """Rows × the coding's width, in the targets' own units. With `skips_unknown`, another class is none."""
     if coding.task == "values" or cells.shape[1] > 1:
         return _numbers(cells, coding)
@@ -112,7 +112,7 @@ def _output_named(name: str, coding: TargetCoding) -> str | None:
     return matching(name, coding.names)
 
 
-def _numbers(cells: Cells, coding: TargetCoding) -> NDArray[np.float64]:
+def _numbers(cells: TargetCells, coding: TargetCoding) -> NDArray[np.float64]:
     numbers = numbers_of(cells)
     if numbers is None or numbers.shape[1] != len(coding.names) or (abs(numbers) > _LARGEST_TARGET).any():
         raise DataError(f"its target must be a finite number for each of {listed(coding.names)}.")

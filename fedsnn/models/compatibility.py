@@ -34,7 +34,7 @@ def encoded_for(model: SavedModel, data: DataSource) -> DataSource:
     return replace(data, **unset)
 
 
-def misfits(model: SavedModel, store: Store) -> list[str]:
+def mismatches(model: SavedModel, store: Store) -> list[str]:
     """The ways in which the store's inputs mean something else than the model's did."""
     ours, theirs = tuple(model.data["shape"]), store.shape
     if store.inputs != model.data["inputs"]:
