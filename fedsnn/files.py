@@ -15,6 +15,7 @@ from filelock import FileLock, Timeout
 from fedsnn.errors import DataError, RunError, UsageError
 
 LOCK = ".lock"
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 PARTIAL_SUFFIX = ".partial"
 PARTIAL_PATTERN = f".{'[0-9a-f]' * 8}{PARTIAL_SUFFIX}"  # how the temporary names of `atomic_path` end
 _OPENINGS = {
@@ -29,7 +30,7 @@ def full_disk_reported(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if error.errno not in DISK_FULL:
             raise
         raise RunError(
             f"Cannot write in {path.parent}: the disk is full. Earlier files are intact."

@@ -18,10 +18,10 @@ import tables.atom
 import tables.attributeset
 
 from fedsnn.errors import DataError
-from fedsnn.files import atomic_path
+from fedsnn.files import DISK_FULL, atomic_path
 
 _LOCK = threading.RLock()  # PyTables is not thread-safe
-_OUT_OF_ROOM = ("truncated file", *(f"errno = {code}," for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)))
+_OUT_OF_ROOM = ("truncated file", *(f"errno = {code}," for code in DISK_FULL))
 _NEARLY_FULL_BYTES = 1 << 20
 
 

@@ -147,8 +147,6 @@ def differences(ours: dict[str, Any], theirs: dict[str, Any]) -> list[str]:
 class _Mismatch(Exception):
     """A value does not have the type of its field."""
 
-    pass
-
 
 def _read_hints(kind: Any) -> dict[str, Any]:
     hints = typing.get_type_hints(kind, include_extras=True)

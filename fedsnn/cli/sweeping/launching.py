@@ -21,6 +21,7 @@ from fedsnn.cli import ranks
 from fedsnn.cli.composing.hydra_api import context_without_callbacks
 from fedsnn.cli.console import ignoring_lost_output, show_log
 from fedsnn.errors import Interrupted, RunError
+from fedsnn.files import LOCK
 from fedsnn.processes import end_with
 from fedsnn.results.sweep_files import SweepFiles
 from fedsnn.results.sweep_folder import Job, Sweep, SweepFolder
@@ -116,7 +117,7 @@ def _stop_processes(folder: SweepFolder, jobs: Sequence[Job]) -> None:
         with suppress(psutil.Error):
             process.terminate()
     try:
-        for lock in (folder.run(job).path / ".lock" for job in jobs):
+        for lock in (folder.run(job).path / LOCK for job in jobs):
             if processes and lock.exists():
                 with suppress(Timeout), FileLock(lock, timeout=max(deadline - time.monotonic(), 0)):
                     pass

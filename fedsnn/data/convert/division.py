@@ -70,7 +70,7 @@ def trained_on(owners: Sequence[str] | str | None, items: Iterable[Owned]) -> It
     if owners is None:
         yield from items
         return
-    wanted = {name_key(name): name for name in ([owners] if isinstance(owners, str) else owners)}
+    wanted = _by_key(owners)
     keys: dict[str | None, str | None] = {None: None}  # of the owners who have training items
     for item in items:
         if item.split == "train" and item.owner not in keys:
@@ -88,7 +88,7 @@ def tested_on(owners: Sequence[str] | str | None, items: Iterable[Owned]) -> Ite
     if owners is None:
         yield from items
         return
-    wanted = {name_key(name): name for name in ([owners] if isinstance(owners, str) else owners)}
+    wanted = _by_key(owners)
     keys: dict[str, str] = {}  # of the owners that were seen
     for item in items:
         if item.owner is None:
@@ -105,3 +105,7 @@ def tested_on(owners: Sequence[str] | str | None, items: Iterable[Owned]) -> Ite
         raise UsageError(
             f"data.test_owners {cause}: choose some of {listed(sorted(keys, key=natural_order))}."
         )
+
+
+def _by_key(owners: Sequence[str] | str) -> dict[str, str]:
+    return {name_key(name): name for name in ([owners] if isinstance(owners, str) else owners)}

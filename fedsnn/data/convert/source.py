@@ -46,7 +46,7 @@ from fedsnn.data.store.health import concerns
 from fedsnn.data.store.writing import write_store
 from fedsnn.data.targets import TargetCoding, Targets
 from fedsnn.errors import DataError, RunError, UsageError
-from fedsnn.files import write_text
+from fedsnn.files import DISK_FULL, write_text
 from fedsnn.formats.stores import key_of_format_2
 from fedsnn.settings import Settings, to_plain
 
@@ -101,7 +101,7 @@ class DataSource(Settings):
         if self.declared:
             self.require_declared(store.measured, store.path)
         if self.encoded_as is not None:
-            _refuse_unlike(store.grid, store.encoding, json.loads(self.encoded_as))
+            _refuse_unlike(store.grid, store.encoding, self._model_encoding)
         return store
 
     def reopened(self, fingerprint: str | None) -> Store:
@@ -236,7 +236,7 @@ class DataSource(Settings):
         """
         if self.encoded_as is None:
             return None
-        encoding = Encoding.from_plain(json.loads(self.encoded_as))
+        encoding = Encoding.from_plain(self._model_encoding)
         if encoding.encoder.kind == kind:
             return encoding.adjusted(self._given() | fixed)
         if "spikes" in (kind, encoding.encoder.kind):
@@ -324,6 +324,11 @@ class DataSource(Settings):
     def source_path(self) -> Path | None:
         """`source` as a path."""
         return None if self.source is None else Path(self.source).expanduser()
+
+    @property
+    def _model_encoding(self) -> dict[str, Any]:
+        """The plain encoding that `encoded_as` holds, or an empty one."""
+        return json.loads(self.encoded_as or "{}")
 
     @property
     def _root(self) -> Path:
@@ -425,7 +430,7 @@ def usable_files(root: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if error.errno in DISK_FULL:
             raise RunError(f"Cannot write in {root}: the disk is full.") from error
         place, cause = error.filename or root, error.strerror or error
         raise DataError(f"Cannot use {place}: {cause}. Check data.source and data.root.") from error

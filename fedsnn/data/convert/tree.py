@@ -20,7 +20,7 @@ from typing import IO, Any, NamedTuple
 from fedsnn.data.examples import natural_order
 from fedsnn.data.readers.raw import zip_members
 from fedsnn.errors import DataError
-from fedsnn.files import kind_of
+from fedsnn.files import DISK_FULL, kind_of
 
 MAX_EXPANSION = 1000  # an archive may unpack to this many times its size, plus one mebibyte
 _ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".tar.bz2", ".tar.xz")
@@ -141,7 +141,7 @@ class Tree:
         except DataError:
             raise
         except (*_ARCHIVE_ERRORS, RuntimeError, ValueError) as error:
-            if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES):
+            if getattr(error, "errno", None) in (*DISK_FULL, errno.EACCES):
                 raise
             cause = str(error).partition("\n")[0].rstrip(":")
             raise DataError(f"{archive.name} is not a whole archive ({cause}). Fetch it again.") from error

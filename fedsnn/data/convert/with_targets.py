@@ -1,7 +1,6 @@
 """The keys that say what the targets of the user's own recordings are, and the conversion that follows."""
 
 import dataclasses
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -53,13 +52,13 @@ class TargetedData(RawData):
     @property
     def model_targets(self) -> TargetCoding | None:
         """The targets of the model whose encoding is imposed, if it has any beyond the recordings' labels."""
-        plain = json.loads(self.encoded_as or "{}").get("targets")
+        plain = self._model_encoding.get("targets")
         return plain and TargetCoding(**plain)
 
     @property
     def target_columns(self) -> tuple[str, ...] | None:
         """The columns that `target` names, or that it named for the model."""
-        named = self.target or json.loads(self.encoded_as or "{}").get("reading", {}).get("target")
+        named = self.target or self._model_encoding.get("reading", {}).get("target")
         return (named,) if isinstance(named, str) else named and tuple(named)
 
     @property

@@ -1,7 +1,6 @@
 """The user's own recordings, as files in a folder or an archive."""
 
 import dataclasses
-import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -47,7 +46,7 @@ class Folder(TargetedData):
             raise UsageError(f"data.owner_pattern={self.owner_pattern} is not valid: {error}.") from error
 
     def convert(self, tree: Tree) -> Conversion:
-        model = json.loads(self.encoded_as or "{}")
+        model = self._model_encoding
         if self.source is None:
             return self._without_recordings(model)
         layout, recordings, notes = self._lister(tree, model).listing()

@@ -1,6 +1,5 @@
 """An HDF5 file that the user already has."""
 
-import json
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -80,7 +79,7 @@ class HDF5(OwnData):
         """The user's transforms, or else those that the model's data had and this store has not."""
         if self.rebinning != Rebinning() or self.encoded_as is None:
             return (self.rebinning,)
-        wanted, done = Encoding.from_plain(json.loads(self.encoded_as)), _encoding_of(store).rebinnings
+        wanted, done = Encoding.from_plain(self._model_encoding), _encoding_of(store).rebinnings
         so_far = replace(wanted, rebinnings=wanted.rebinnings[: len(done)])
         is_on_the_way = so_far.rebinnings == done and so_far.grid.shape == store.shape
         return wanted.rebinnings[len(done) :] if is_on_the_way else ()

@@ -1,6 +1,5 @@
 """MNIST-DVS: digits moving in front of a DVS128 (Serrano-Gotarredona and Linares-Barranco, 2015)."""
 
-import json
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -37,7 +36,7 @@ class MNISTDVS(CameraSource):
     def convert(self, tree: Tree) -> Conversion:
         legacy = self.legacy
         if self.encoded_as is not None:
-            legacy = Encoding.from_plain(json.loads(self.encoded_as)).reading.legacy
+            legacy = Encoding.from_plain(self._model_encoding).reading.legacy
         encoding = self._binning(legacy)
         digits = "".join(self.kept_classes("0123456789"))
         files = tree.find(

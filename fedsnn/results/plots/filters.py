@@ -69,10 +69,8 @@ def _filters(header: dict[str, Any], tensors: Arrays) -> tuple[np.ndarray, list[
         "fedsnn.Stack",
     ):
         raise NothingToDraw("Filters are drawn for the built-in models.")
-    if (
-        model["_target_"] == "fedsnn.Stack" and weights.ndim == 5
-    ):  # models × side × side × channels in and out
-        *shape, channels = weights.shape[1:]
+    if model["_target_"] == "fedsnn.Stack" and weights.ndim == 5:
+        *shape, channels = weights.shape[1:]  # from models × side × side × channels in × channels out
         kernels = weights[0].reshape(-1, channels).T[:, :, None]
         return (
             kernels,
