@@ -30,15 +30,8 @@ COMMANDS = {
     "join": ("INVITATION data=…", "Take part in a server's run as a site"),
     "doctor": ("[device=cuda]", "Test this machine and print versions"),
 }
-LEAVE_FILES = (
-    "train",
-    "resume",
-    "prepare",
-    "report",
-    "export",
-    "serve",
-    "join",
-)  # so printing is not their job
+# The results of these are files, so they go on when nobody reads their output.
+LEAVE_FILES = ("train", "resume", "prepare", "report", "export", "serve", "join")
 COMPOSING = ("train", "prepare", "serve")  # the user's own config files may name their code
 
 

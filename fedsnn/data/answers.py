@@ -40,6 +40,6 @@ def scored(examples: Spikes, evidence: NDArray[np.floating]) -> Pair:
 
 
 def scored_targets(examples: Spikes) -> NDArray[Any]:
-    """The targets of `scored` alone."""
+    """The targets that `scored` gives, for which no outputs are needed."""
     shape = examples.targets.array.shape if examples.targets else (len(examples), 1)
     return scored(examples, np.zeros(shape))[1]

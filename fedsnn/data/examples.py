@@ -104,7 +104,7 @@ class Example(NamedTuple):
     recording: int | None = None  # the digest of what it was made from
     remark: str | None = None
     group: int | None = None  # shared by examples that must lie in one split, beyond those that are equal
-    counts: Mapping[str, int] | None = None  # what befell its recording, by the words that report it
+    counts: Mapping[str, int] | None = None  # what was cut or mended in its recording, by message
     target: NDArray[Any] | None = None  # in place of its label: (steps, or 1) × width, in their own units
     continues: bool = False  # whether it goes on from the example before it
 

@@ -18,7 +18,7 @@ from fedsnn.errors import DataError, UsageError
 
 
 class Steps(NamedTuple):
-    """The steps that some samples have completed."""
+    """The inputs and targets of the steps that one `push` has completed."""
 
     inputs: Floats  # steps × inputs
     targets: Floats  # steps × numbers, as `Targets.array` holds them: those of each step's last sample
@@ -36,14 +36,16 @@ class LiveEncoder:
             )
         self._width = self._encoding.targets.width if self._encoding.targets else 1
         self._state = EncoderState()
-        self._steps = self._samples = 0  # that are done
+        self._steps = self._samples = 0  # encoded so far
         self._waiting: list[NDArray[np.float64]] = []  # the samples of a step that is not yet complete
-        self._last: Any = getattr(self._encoding.encoder, "mean", ())  # which fills a missing cell
+        self._last: Any = getattr(
+            self._encoding.encoder, "mean", ()
+        )  # the last sample, to fill missing cells
 
     def push(self, samples: Any, targets: Any = None) -> Steps:
         """Take samples × channels at the encoding's rate, and perhaps a target for each sample.
 
-        A missing cell repeats the value before it. A target of NaN or −1, but for a value, is none.
+        A missing cell repeats the value before it. NaN stands for no target, and so does −1 among classes.
         """
         encoder = self._encoding.encoder
         rows = (

@@ -84,7 +84,10 @@ def label_names(cell: str) -> list[str]:
 
 
 def coded_targets(cells: TargetCells, coding: TargetCoding, skips_unknown: bool) -> NDArray[np.float64]:
-    """Rows × the coding's width, in the targets' own units. With `skips_unknown`, another class is none."""
+    """The cells as targets in their own units, shaped rows × `coding.width`, with NaN for no target.
+
+    A class that the coding lacks is refused, or with `skips_unknown` ignored.
+    """
     if coding.task == "values" or cells.shape[1] > 1:
         return _numbers(cells, coding)
     values, places = np.unique(cells, return_inverse=True)

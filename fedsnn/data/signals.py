@@ -25,11 +25,11 @@ class Sampling(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class EvenSignal:
-    """Evenly spaced samples, in blocks that gaps in time part. A cell that could not be filled is NaN."""
+    """Evenly spaced samples, in one block for each span between long gaps. An unfilled cell is NaN."""
 
     blocks: Sequence[Block]
-    rate_hz: float = 1.0  # exactly, which the encoding's rate may be only nearly
-    counts: Mapping[str, int] = field(default_factory=dict)  # what was mended, by the words that report it
+    rate_hz: float = 1.0  # the exact rate, which may differ slightly from the encoding's
+    counts: Mapping[str, int] = field(default_factory=dict)  # what was mended, by message
     remark: str | None = None
 
     @property

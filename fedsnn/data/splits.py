@@ -92,7 +92,7 @@ def held_in_time(
 ) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
     """Which of these examples lie in the last share of their recording, and which must not be trained on.
 
-    The second also marks those just before, whose samples or targets reach into the last share.
+    The second array also marks the examples just before, whose samples or targets reach into that share.
     """
     encoding = store.encoding or {}
     window_ms, horizon_ms = store.steps * store.dt_ms, (encoding.get("targets") or {}).get("horizon_ms") or 0

@@ -23,13 +23,13 @@ class TargetCoding(Settings):
     names: tuple[str, ...]  # of the network's outputs
     per_step: bool = False
     horizon_ms: Positive | None = None  # how far ahead of the inputs a target lies
-    mean: tuple[float, ...] = ()  # by which values are standardised
+    mean: tuple[float, ...] = ()  # with `spread`, to standardise values
     spread: tuple[Positive, ...] = ()
     pooled: bool = False  # whether each run of steps with one class is scored once, as a heartbeat is
 
     @classmethod
     def of(cls, encoding: Mapping[str, Any] | None) -> "TargetCoding | None":
-        """The coding in a plain encoding, unless each of its examples simply has one class."""
+        """The target coding in a plain encoding, or None if each example has one class."""
         coding = cls(**encoding["targets"]) if encoding and encoding.get("targets") else None
         return None if coding is None or coding.is_one_class else coding
 
@@ -44,7 +44,7 @@ class TargetCoding(Settings):
         return 1 if self.task == "classes" else len(self.names)
 
     def standardised(self, targets: NDArray[Any]) -> Floats:
-        """Targets as the network should give them."""
+        """The targets in the scale of the network's outputs. Only values change."""
         return np.asarray((targets - self.mean) / self.spread if self.mean else targets, np.float32)
 
     def in_own_units(self, outputs: NDArray[Any]) -> NDArray[np.float64]:
@@ -52,7 +52,7 @@ class TargetCoding(Settings):
         return np.asarray(outputs * self.spread + self.mean if self.mean else outputs, np.float64)
 
     def answers(self, outputs: NDArray[Any]) -> NDArray[np.float64]:
-        """What a readout's outputs say: the chances of classes or of labels, or values in their own units."""
+        """A readout's outputs as probabilities of classes or of labels, or as values in their own units."""
         outputs = outputs.astype(np.float64)
         if self.task == "classes":
             return np.asarray(np.exp(outputs - np.logaddexp.reduce(outputs, axis=-1, keepdims=True)))

@@ -48,7 +48,7 @@ class Adaptation(Settings):
         return adapted
 
     def _held(self, engine: Engine) -> NDArray[np.bool_]:
-        """Which entries stay as they are."""
+        """A mask of the frozen parameters."""
         tensors = engine.layout.shapes
         free: Sequence[str] = list(tensors) if self.only is None else self.only
         if self.only == "readout":

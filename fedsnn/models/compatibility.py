@@ -1,4 +1,4 @@
-"""Bringing other data into the form of the data that a model was trained on."""
+"""Encoding other data as a model's own was encoded, and checking that it fits the model."""
 
 import logging
 from dataclasses import replace
@@ -14,7 +14,7 @@ log = logging.getLogger("fedsnn")
 
 
 def encoded_for(model: SavedModel, data: DataSource) -> DataSource:
-    """This source with the model's encoding, in all that it does not set itself."""
+    """The source with the model's encoding, except for the keys that it sets itself."""
     data = replace(data, legacy=model.stored.plain["data"]["legacy"])
     if model.encoding:
         return data.encoded_like(model.encoding)
@@ -52,7 +52,7 @@ def mismatches(model: SavedModel, store: Store) -> list[str]:
 
 
 def warn_of_other_steps(model: SavedModel, store: Store) -> None:
-    """Say where the examples to be scored are not timed as the model's were, or lack a recording's end."""
+    """Warn if the store's steps differ from the model's, or if its recordings were cut short."""
     if cut := store.counts.get(CUT):
         say = log.info if store.fingerprint == model.data["fingerprint"] else log.warning
         say(

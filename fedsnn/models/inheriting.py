@@ -53,7 +53,7 @@ def following_init_from(config: Config) -> Config:
 
 
 def _encoded_if_possible(model: SavedModel, data: DataSource) -> DataSource:
-    """Training can follow a change of the inputs, so data that cannot take the encoding keeps its own."""
+    """The data with the model's encoding, or with its own if that fails, since training can adapt to it."""
     is_same = model.stored.allows("data") and data == model.stored.data
     if is_same and data.prepare().fingerprint == model.data["fingerprint"]:
         return data
@@ -69,5 +69,5 @@ def _encoded_if_possible(model: SavedModel, data: DataSource) -> DataSource:
 
 @lru_cache(maxsize=16)
 def _config_of(source: Path, _changed: int) -> StoredConfig:
-    """Every job of a sweep asks for this."""
+    """The stored config of `init_from`. It is cached, since every job of a sweep asks for it."""
     return initial_model(source).stored

@@ -113,5 +113,5 @@ def _warn_of_known_local_tests(first: Setup) -> None:
 
 
 def _briefly(found: list[str]) -> list[str]:
-    """Another kind of model differs in nearly every key."""
+    """The differences to report. For another kind of model, that alone, since nearly every key differs."""
     return [difference for difference in found if difference.startswith("model._target_")] or found

@@ -69,11 +69,11 @@ def _finite(evidence: NDArray[np.floating]) -> NDArray[np.float64]:
 
 @dataclass(frozen=True, eq=False)
 class Predictor:
-    """A network and the examples put to it.
+    """Runs a network on some examples, with the random numbers that its run would have used.
 
     Some neurons fire at random, and a run gave each scored example the draws that belong to its place among
     them. So an example that the run scored goes back to its place, between silent stand-ins. Any other has
-    draws of its own, keyed by its spikes. Either way, its answer does not depend on its company.
+    draws of its own, keyed by its spikes. Either way, its answer does not depend on the other examples.
     """
 
     engine: Engine
@@ -135,7 +135,7 @@ class Predictor:
         }
 
     def _batches(self) -> Iterator[_Batch]:
-        """Run each batch before asking for the next, since they may share a generator."""
+        """The examples in batches. Run each before asking for the next, since they may share a generator."""
         digests = spike_digests(self.examples)
         places = self._places(digests)
         yield from self._at_their_places(places)

@@ -20,7 +20,7 @@ Description = Mapping[str, Any]  # a model's `data`
 
 
 def checked_spikes(spikes: Spikes, data: Description) -> tuple[Spikes, list[str]]:
-    """Spikes need no encoding, but must have the form of the model's examples. Their labels are dropped."""
+    """The spikes without their labels, and a name for each. They must be shaped as the model's examples."""
     _require_some(len(spikes))
     if (spikes.steps, spikes.inputs) != (data["steps"], data["inputs"]):
         raise DataError(
@@ -42,7 +42,7 @@ def encoded(
 
 
 def encoded_in_pieces(recordings: Any, data: Description, keys: Mapping[str, Any]) -> TimedPieces:
-    """The pieces that they give to a model that answers at each step."""
+    """The recordings as consecutive pieces, for a model that answers at each step."""
     if not isinstance(recordings, Spikes):
         return encode_timed(*_checked(recordings, data, data["encoding"], keys), **keys)
     pieces, whole = checked_spikes(recordings, data)[0], recordings.recordings()

@@ -144,7 +144,7 @@ class SavedModel:
         )
 
     def _streamed(self, weights: Vector) -> "SavedModel":
-        """Samples that were pushed are in no list of recordings."""
+        """This model with a stream's weights. Its history is incomplete, as pushed samples are not listed."""
         tensors, history = self._engine.layout.views(weights[None]), replace(self.history(), complete=False)
         return replace(self, tensors=tensors, is_adapted=True, _history=history)
 
@@ -210,7 +210,7 @@ class SavedModel:
         """A new model that has also learnt from these recordings, by the rule that trained this one.
 
         `labels` are names of classes, one for each example that `encode` makes. `lr` is the run's by
-        default. `only` is "readout" or a list of tensors, and holds all the others still.
+        default. `only` is "readout" or a list of tensors, and freezes all the others.
         """
         if self._coding:
             raise UsageError(

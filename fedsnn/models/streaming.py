@@ -33,7 +33,7 @@ class Streaming(Settings):
 
 
 class LiveLearner(StreamLearner):
-    """A learner with one lane, whose pieces are handed to it."""
+    """A learner with a batch of one, which is handed each piece and has no shard of its own."""
 
     def at_rest(self) -> dict[str, Floats]:
         return self.engine.network.at_rest(1)
@@ -134,7 +134,7 @@ class Stream:
         return self._engine.infer(self._learner.parameters(), steps)[0][0]
 
     def _learn(self) -> None:
-        """Take the oldest piece that waits. Until the first target comes, learning costs nothing."""
+        """Learn from the oldest buffered piece. Pieces before the first target are skipped, to save time."""
         deltas = self._engine.task.deltas
         targets = Targets(self._coding, self._targets[None, -deltas:].copy())
         piece = replace(self._spikes(self._inputs[:deltas]), targets=targets)
@@ -150,7 +150,7 @@ class Stream:
 
 
 def _for_one_lane(rule: StackRule, network: Layered, task: Task) -> StackRule:
-    """The rule with a batch of one, and a rate that suits that. Under SGD, one odd piece would undo much."""
+    """The rule for a batch of one, with a lower rate. It uses Adam: under SGD one outlier undoes much."""
     if rule.optimizer != "adam":
         rule = replace(rule, optimizer="adam", momentum=0.5, batch=StackRule.batch, lr=None)
     lr = rule.default_lr(network, task) if rule.lr is None else rule.lr

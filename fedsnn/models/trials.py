@@ -26,5 +26,5 @@ def unfinished_notice(path: str | Path) -> str | None:
 
 
 def initial_model(source: str | Path, trial: int = 0) -> SavedModel:
-    """The model that a trial starts from, if `init_from` is this. A run's trials are taken in turn."""
+    """The model that a trial starts from under `init_from=source`. A run's trials are taken in turn."""
     return load_model(source, trial % max(finished_trials(source), 1))

@@ -31,9 +31,7 @@ class Progress:
     state: State = field(default_factory=State)  # saved in checkpoints
     round: int = 0  # how many have passed
     scored_weights: Vector | None = None  # the model that the last of the `rows` describes
-    metric: MainMetric = field(
-        default_factory=MainMetric
-    )  # its `name`, and its `goal` to maximize or minimize
+    metric: MainMetric = field(default_factory=MainMetric)  # its `name`, and its `goal`: maximize or minimize
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -68,7 +68,7 @@ def _of_job(folder: SweepFolder, job: Job, unset: dict[str, None]) -> ListedRun:
 
 
 def _every_setting(sources: Sequence[list[ListedRun]]) -> list[list[dict[str, Any]]]:
-    """A lone run saves no names of presets, so it takes the name that a sweep gave to an equal component."""
+    """All settings of each run. A lone run saves no preset names, so it borrows those of equal jobs."""
     configs = [[(entry, entry.saved_config()) for entry in entries] for entries in sources]
     names = {
         (group, value_text(keys)): typed[group]

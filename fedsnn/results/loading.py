@@ -87,7 +87,7 @@ def _trial_place(table: pd.DataFrame) -> int:
 def _joined(
     rows_of: Callable[[ListedRun], list[Row]], kept: str, empty: Sequence[str], paths: Sequence[Place]
 ) -> pd.DataFrame:
-    """`kept` names the file that may stand in for the runs, and `empty` the results of an empty table."""
+    """One table of these paths. `kept` is the CSV file to fall back on, and `empty` the default columns."""
     places = {str(path): Path(path).expanduser() for path in paths}
     sources = {name: found for name, path in places.items() if (found := entries_of(path)) is not None}
     tables = {name: _kept_table(path, kept) for name, path in places.items() if name not in sources}
@@ -166,7 +166,7 @@ def _kept_table(path: Path, name: str) -> pd.DataFrame:
 
 
 def _read_csv(path: Path, *, growing: bool = False) -> list[Row]:
-    """Exactly, which pandas' reader is not. A run may be in the middle of a growing file's last line."""
+    """The rows of a CSV file, with exact floats, unlike pandas'. A `growing` file's last line may be cut."""
     try:
         text = path.read_bytes().decode("utf-8-sig")
         lines = io.StringIO(text[: text.rfind("\n") + 1] if growing else text, newline="")

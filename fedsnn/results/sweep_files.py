@@ -83,7 +83,7 @@ def _axis(job: Job) -> str:
 
 
 def _has_place(job: Job) -> bool:
-    """An invalid job may have no rate or tau to be filed under."""
+    """Whether the job has a rate and a tau to be filed under, which an invalid one may lack."""
     rate, work = job.settings["rate"], job.settings[_axis(job)]
     return (rate is None or isinstance(rate, int | float)) and (
         work == "inf" or isinstance(work, int | float)

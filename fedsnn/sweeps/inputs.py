@@ -52,7 +52,7 @@ def require_unchanged(folder: SweepFolder, job: Job, config: "Config") -> None:
 
 
 def _names(job: Job) -> dict[str, str]:
-    """Inputs go by what the job asked for at the start, so a resumed sweep may find them elsewhere."""
+    """The names of a job's inputs, from its first config, so that they hold if the files are moved."""
     config = job.config or {}
     flat = flatten(config)
     files = {key: f"{key}={flat[key]}" for key in FILE_SETTINGS if isinstance(flat.get(key), str)}

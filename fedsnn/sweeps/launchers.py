@@ -63,7 +63,7 @@ class LocalLauncher:
             yield job
 
     def _with_second_chances(self, runner: Runner, jobs: Sequence[Job], width: int) -> Iterator[Job]:
-        """A job that may have lacked memory beside the others gets the machine to itself."""
+        """Run the jobs side by side, then run again, alone, each one that may have lacked memory."""
         crowded = []
         for job in self._pool.carry_out(runner, jobs, width):
             if (failure := runner.folder.failure(job)) and failure.may_lack_memory:
@@ -92,6 +92,6 @@ class LocalLauncher:
 
 
 def _needs_this_process(job: Job) -> bool:
-    """Jobs would compete for a GPU, and no other process can import the user's script."""
+    """Whether a job must run here: it uses a GPU, or a class in the user's script, which others lack."""
     in_script = any(module.partition(".")[0] == "__main__" for module in modules_named(job.config))
     return in_script or (job.config or {})["device"] != "cpu"

@@ -94,7 +94,7 @@ def _sweep_of(configs: Iterable[Config] | Mapping[str, Config]) -> Sweep:
 
 
 def _is_same(stored: Sweep, asked: Sweep) -> bool:
-    """Modules are compared first, so that nothing is imported that only the stored sweep names."""
+    """Whether two sweeps have the same jobs. Modules come first, so as not to import the stored ones."""
     theirs, ours = (modules_named([job.config for job in sweep.jobs]) for sweep in (stored, asked))
     return theirs == ours and _identities(stored) == _identities(asked)
 

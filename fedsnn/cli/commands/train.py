@@ -62,7 +62,7 @@ def _run(flags: Sequence[str], overrides: Sequence[str], only_shows: bool) -> No
 
 
 def _ran_directly(job: Callable[[DictConfig], None], composer: Composer, overrides: Sequence[str]) -> bool:
-    """As Hydra's own program would, but composing only once. Callbacks need that program."""
+    """Run the job without `hydra.main`, which would compose again. Return False if callbacks need that."""
     composed = composer.compose(overrides)
     if composed.hydra.callbacks:
         return False

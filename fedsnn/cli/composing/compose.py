@@ -189,7 +189,7 @@ def _holder(plain: dict[str, Any], key: str) -> tuple[Any, str | int] | None:
 
 
 def _put(plain: dict[str, Any], override: str) -> bool:
-    """Whether the value could simply replace another. All else, and every mistake, is Hydra's to judge."""
+    """Set a plain value in place, and return whether that worked. Anything else is left to Hydra."""
     if (found := _holder(plain, key_of(override))) is None:
         return False
     holder, place = found

@@ -122,7 +122,7 @@ def as_typed(number: float) -> Fraction:
 
 
 def _range(sweep: RangeSweep) -> list[int | float]:
-    """In decimal arithmetic. Hydra's gives 0.19999999999999998 for 0.05 + 0.15, which can halve a budget."""
+    """A range's values, in decimal arithmetic. Hydra's 0.19999999999999998 for 0.2 can halve a budget."""
     bounds: list[Any] = [sweep.start, sweep.stop, sweep.step]
     if not sweep.step or not all(map(math.isfinite, bounds)):
         raise UsageError("A range needs a finite start and stop, and a finite step other than 0.")

@@ -128,7 +128,7 @@ class Search:
 
 
 def _metric_of(job: Job, runner: Runner) -> MainMetric:
-    """The default depends on the kind of targets, so this prepares the job's data."""
+    """A job's main metric. This prepares its data, since the default depends on the kind of target."""
     config = runner.config(job)
     with held_back() if job.guarantee else nullcontext():
         store = config.data.prepare()

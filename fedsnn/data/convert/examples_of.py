@@ -31,7 +31,7 @@ _NEARLY = 0.9  # of the time between two samples, which leaves room for jitter
 
 
 class _Encoded(NamedTuple):
-    """What one recording gave."""
+    """One recording's examples and their targets."""
 
     content: Any  # as the encoder took it
     examples: list[Coded]

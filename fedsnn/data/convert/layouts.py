@@ -191,7 +191,7 @@ class Lister:
         return recordings
 
     def _recording_files(self, files: list[Entry]) -> list[Entry]:
-        """Those of the recordings' one type, as notes, tables and pictures may lie beside them."""
+        """The files that are recordings. They have one type, and notes or pictures may lie beside them."""
         files = [file for file in files if not _ABOUT_THE_DATA.match(file.parts[-1])]
         if not files:
             wanted = ", .".join(self.suffixes or SUFFIXES)
@@ -342,20 +342,20 @@ def _parts_of_records(files: list[Entry], annotator: str) -> set[Entry]:
 
 
 def _manifests(files: list[Entry]) -> list[Entry]:
-    """A table in a class folder can be called train.csv too."""
+    """The manifests among the files. A recording in a class folder may be called train.csv too."""
     deepest = max((len(file.parts) for file in files), default=0)
     named = [file for file in files if _MANIFEST.search(file.relative)]
     return [file for file in named if len(file.parts) < deepest or names_files(file.path)]
 
 
 def _labels_files(files: list[Entry]) -> dict[str, Entry]:
-    """By the place of their recording, without its suffix."""
+    """The labels files, keyed by their recording's path without its suffix."""
     stems = {file.relative.rpartition(".")[0] for file in files}
     return {match[1]: file for file in files if (match := _LABELS.match(file.relative)) and match[1] in stems}
 
 
 def _named_file(name: str, manifest: Entry, by_place: dict[str, Entry]) -> Entry | None:
-    """A manifest names its files from its own folder, or from the one above."""
+    """The file that a manifest names, relative to its own folder or to the one above."""
     for folder in manifest.folder, posixpath.dirname(manifest.folder):
         place = canonical(posixpath.normpath(posixpath.join(folder, name.replace("\\", "/"))))
         if found := by_place.get(place) or by_place.get(f"{place.removesuffix('.dat')}.hea"):

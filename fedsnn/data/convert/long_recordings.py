@@ -8,7 +8,8 @@ from fedsnn.data.convert.tree import Entry
 from fedsnn.data.examples import Recording, Segment
 from fedsnn.data.raw_targets import SegmentTargets
 
-BEAT_SPAN_MS = (300, 400)  # after its annotation: where a beat is the target, by when all of it has been seen
+# A beat is the target from 300 to 400 ms after its annotation, by when the network has seen all of it.
+BEAT_SPAN_MS = (300, 400)
 
 
 def with_spans(rows: Sequence[Recording]) -> list[Recording]:
@@ -21,7 +22,7 @@ def with_spans(rows: Sequence[Recording]) -> list[Recording]:
 
 
 def rows_divided_in_time(rows: Sequence[Recording], test_from: float) -> list[Recording]:
-    """The rows with those that begin after a share of their file's labelled time as the test set.
+    """The rows with their splits: the test set begins at the share `test_from` of a file's labelled time.
 
     A row that spans that moment is left out.
     """

@@ -64,7 +64,7 @@ def encode(recordings: Sequence[Any], encoding: Mapping[str, Any], **keys: Any) 
 
 
 def encode_timed(recordings: Sequence[Any], encoding: Mapping[str, Any], **keys: Any) -> TimedPieces:
-    """The same as pieces that follow on from each other, and leave out no step."""
+    """Like `encode`, but the examples are consecutive pieces that cover every step of each recording."""
     chosen = Encoding.from_plain(encoding).adjusted(keys)
     examples, names, ends, continues = [], [], [], []
     for name, (coded, own_ends, own_continues) in _each(recordings, chosen, _pieces):
@@ -79,7 +79,7 @@ def encode_timed(recordings: Sequence[Any], encoding: Mapping[str, Any], **keys:
 def _each(
     recordings: Sequence[Any], chosen: Encoding, cut: Callable[[Content, Encoding], Result]
 ) -> list[tuple[str, Result]]:
-    """The name of each recording, and what `cut` makes of it once it has been read and prepared."""
+    """The name of each recording, with the result of `cut` on its prepared content."""
     kind = chosen.encoder.kind
     items, results, faults = list(_items(recordings, kind)), [], Faults()
     mended: Counter[str] = Counter()

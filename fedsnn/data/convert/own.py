@@ -156,7 +156,7 @@ class OwnData(DataSource):
 
 
 def _events_with_off_as_0(recording: Recording, load: Load) -> Any:
-    """The recording's events, if they show that the files write OFF as 0."""
+    """The recording's events if any has polarity 0, which shows how the files write OFF. Otherwise None."""
     try:
         events = load(recording.handle)
     except DataError:

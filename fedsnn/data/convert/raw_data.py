@@ -119,12 +119,12 @@ class RawData(OwnData):
         return self.kept(recordings, exact_labels), [note]
 
     def measured_by_division(self, recordings: Sequence[Recording]) -> list[str]:
-        """The key that keeps one person's recordings from moving another's into the test split, if needed."""
+        """`["declared"]` if one person's recordings could move another's into the test split, else `[]`."""
         has_people = any(recording.owner is not None for recording in recordings)
         return ["declared"] if has_people and not (self.declared or self._has_test_split(recordings)) else []
 
     def _has_test_split(self, recordings: Sequence[Recording]) -> bool:
-        """Whether none is to be made. Neither a site nor its server cuts one."""
+        """Whether the data needs no test split made for it. A site and its server never make one."""
         if self.for_site or self.for_server:
             return True
         return self.test_owners is not None or any(recording.split == "test" for recording in recordings)

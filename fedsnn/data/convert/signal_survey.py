@@ -100,13 +100,12 @@ def usual_rate(rates: Sequence[float], legacy: bool) -> float:
 
 
 class ColumnRoles:
-    """Gathers the signs by which a column is known to hold no measurement."""
+    """Finds the columns that hold no measurement, such as clocks, counters and copies of the class."""
 
     def __init__(self) -> None:
         self._recordings = self._steps = 0
-        self._sums: dict[str, Any] = defaultdict(
-            int
-        )  # for each sign, the recordings that show it in each column
+        # For each sign and column, the number of recordings that show it.
+        self._sums: dict[str, Any] = defaultdict(int)
         self._usual: dict[str, list[Any]] = defaultdict(lambda: [np.inf, -np.inf])  # by class: its range
         self._lowest: Any = np.inf
         self._highest: Any = -np.inf

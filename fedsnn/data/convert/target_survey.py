@@ -1,4 +1,4 @@
-"""Working out what a source's targets are, and which of them belong to each example."""
+"""Working out the kind, the names and the scale of a source's targets."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -17,7 +17,7 @@ _MOST_CLASSES = 10_000
 
 
 class TargetSurvey(NamedTuple):
-    """What a survey of the targets found."""
+    """The kind, the names and the scale of a source's targets."""
 
     task: TargetKind
     names: tuple[str, ...]

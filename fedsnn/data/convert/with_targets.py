@@ -63,7 +63,7 @@ class TargetedData(RawData):
 
     @property
     def wants_each_step(self) -> bool | None:
-        """`per_step`, or else the model's."""
+        """The model's `per_step` if its encoding is imposed, and otherwise the key's."""
         return self.model_targets.per_step if self.model_targets else self.per_step
 
     @property
@@ -85,7 +85,7 @@ class TargetedData(RawData):
         ]
 
     def kept_classes(self, found: Any) -> set[str]:
-        """Recordings that have targets have no label. `classes` then chooses among the targets' classes."""
+        """The labels to keep. Recordings with targets have none: `classes` then applies to their targets."""
         present = set(found)
         return present if present == {""} else super().kept_classes(present)
 

@@ -47,7 +47,7 @@ class Encoder(Settings, ABC):
         return 1.0
 
     def counts(self, content: Any) -> Mapping[str, int]:
-        """What befalls this recording, by the words that report it."""
+        """Counts of what was cut or mended in this recording, keyed by the message for the user."""
         return {CUT: 1} if self.length(content) > 1 else {}
 
     def window(self, content: Any, index: int) -> Any:

@@ -138,11 +138,11 @@ class SignalCoding(Encoder):
 
     @cached_property
     def _length(self) -> int:
-        """Of an example, in samples."""
+        """The length of an example, in samples."""
         return max(round(self._samples_in(self.window_ms or self.duration_ms)), 1)
 
     def _usable(self, stretches: list[Block]) -> list[Block]:
-        """Those that hold a window, or without windows half an example. The longest always counts."""
+        """The stretches that hold a window, or without windows half an example. The longest always counts."""
         longest = max((len(samples) for _, samples in stretches), default=0)
         least = 0 if self.continuous else min(self._length if self.window_ms else self._length / 2, longest)
         return [stretch for stretch in stretches if len(stretch.samples) >= least]
@@ -180,7 +180,7 @@ class SignalCoding(Encoder):
         return bounds[bounds <= samples]
 
     def inputs_of(self, samples: Samples, firsts: NDArray[np.int64], state: EncoderState) -> NDArray[Any]:
-        """Steps × channels × their inputs, for the steps that begin at these samples. `state` moves on."""
+        """Steps × channels × their inputs, for the steps that begin at these samples. Updates `state`."""
 
         def step_means(rows: NDArray[np.float64]) -> NDArray[np.float64]:
             return (np.add.reduceat(rows, firsts).T / np.diff(firsts, append=len(rows))).T

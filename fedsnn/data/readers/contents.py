@@ -82,7 +82,7 @@ class Events:
         return replace(self, x=sensor[0] - 1 - self.x, y=sensor[1] - 1 - self.y, is_turned=False)
 
     def in_time_order(self) -> "Events":
-        """The same events, sorted by their times."""
+        """The events sorted by their times."""
         return self.taken(np.argsort(self.t, kind="stable"), 0)
 
     def taken(self, chosen: Any, start: int) -> "Events":

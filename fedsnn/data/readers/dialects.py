@@ -39,7 +39,7 @@ Row = tuple[str, ...]
 
 @dataclass(frozen=True)
 class Dialect:
-    """What parts a table's cells, and what its usual row is like."""
+    """A table's separator, and what its usual row is like."""
 
     separator: str | None  # None stands for any white space
     ending: str = ""  # a mark at the end of each row, which parts no cells
@@ -146,7 +146,7 @@ def decimal_mark(lines: list[str], numbers: list[int], separator: str | None) ->
 
 
 def _separator(sample: list[str]) -> str | None:
-    """Of several that occur, the one that parts the most numbers. The others lie in text or in numbers."""
+    """The separator of these lines. If several occur, it is the one that yields the most numbers."""
     found: list[str | None] = [mark for mark in ";\t|" if any(mark in line for line in sample)]
     found += [None] * all(_is_spaced(line.split()) for line in sample)
     found += [","] * any("," in line for line in sample)

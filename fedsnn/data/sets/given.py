@@ -94,7 +94,7 @@ def _is_a_class(label: Any) -> bool:
 
 
 def _target(label: Any, kind: str, item: Any, keys: TargetedData) -> RecordingTarget | RowTargets:
-    """A list is a target for each step if it is about as long as its recording, and otherwise one target."""
+    """A recording's target. A list about as long as the recording holds one for each step."""
     if isinstance(label, set | frozenset):
         return RecordingTarget(np.array([[";".join(sorted(map(str, label)))]]))
     try:

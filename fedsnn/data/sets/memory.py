@@ -201,7 +201,7 @@ class _Given:
         ]
 
     def _take_channels(self, signals: Many) -> None:
-        """Plain arrays have no names. Whoever gives a mean for each column has declared them all channels."""
+        """Name the columns of plain arrays as channels, if `declared` or a mean for each says so."""
         settings, shape = self._settings, tuple(getattr(signals, "shape", ()))
         count = len(settings.mean) if isinstance(settings.mean, tuple) else 0
         if settings.declared and len(shape) > 1:
@@ -210,7 +210,7 @@ class _Given:
             self._settings = replace(settings, columns=tuple(f"channel {n + 1}" for n in range(count)))
 
     def _take_shape(self, *stacks: Many) -> None:
-        """Whoever stacks all recordings in one array has declared their shape."""
+        """Take `steps` and `shape` from an array that stacks all recordings, which declares them."""
         shape, *others = {tuple(getattr(stack, "shape", ()))[1:] for stack in stacks}
         settings = self._settings
         if (

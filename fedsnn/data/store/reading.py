@@ -97,7 +97,7 @@ class Store:
         self.hold_out: HoldOut = description["hold_out"]
         self.choices: tuple[str, ...] = tuple(description["choices"])
         self.measured: tuple[str, ...] = tuple(description["measured"])  # keys that the recordings decided
-        self.counts: dict[str, int] = dict(description["counts"])  # what befell the recordings
+        self.counts: dict[str, int] = dict(description["counts"])  # what was cut or mended, by message
         self.tests_only_copies = bool(description["tests_only_copies"])
         self._encoding: dict[str, Any] | None = description["encoding"]
         self.target_coding = TargetCoding.of(self._encoding)  # None where each example has one class
@@ -331,7 +331,7 @@ class Store:
         return np.split(examples, np.flatnonzero(np.diff(part)) + 1) if part[-1] else [examples]
 
     def _batch(self, split: str, examples: NDArray[np.int64]) -> _Batch:
-        """Neighbours share one read."""
+        """Read these examples as they are stored. Consecutive ones share one read."""
         apart = np.ones(len(examples) + 1, bool)
         np.not_equal(examples[1:], examples[:-1] + 1, out=apart[1:-1])
         firsts, lasts = examples[apart[:-1]], examples[apart[1:]]
@@ -358,7 +358,7 @@ class Store:
             ]
 
     def _is_in_place(self) -> bool:
-        """To touch a memory map beyond the end of its file would end the process."""
+        """Whether the file is still there in full. Reading a memory map past its file's end would crash."""
         try:
             return self.path.stat().st_size >= self._file_bytes
         except OSError:
@@ -387,7 +387,7 @@ class Store:
         return rows[:, CHECKSUM].tolist() == list(checksums)
 
     def _structural_fault(self, sizes: NDArray[np.int64], batch: _Batch) -> str | None:
-        """Compiled kernels index with these arrays unchecked, so a matching checksum is not enough."""
+        """What is malformed in a batch, if anything. A checksum is not enough: kernels check no index."""
         ends, active = batch.counts.cumsum(dtype=np.int64), batch.active
         if ends[-1] != len(active) or (ends[self.grid.rows - 1 :: self.grid.rows] != sizes.cumsum()).any():
             return ": its spikes per step do not add up to its size."

@@ -139,7 +139,7 @@ def _work_key(table: pd.DataFrame) -> str:
 
 
 def _tied(table: pd.DataFrame, key: str) -> list[str]:
-    """Where a budget was given, tau = budget / rate changes with either."""
+    """The keys that vary together with this one: where a budget was given, tau = budget / rate."""
     by_budget = "budget" in table and table["budget"].notna().all()
     if by_budget and key in ("tau", "budget", "rate"):
         return [key, "budget" if key == "tau" else "tau"]
@@ -147,7 +147,7 @@ def _tied(table: pd.DataFrame, key: str) -> list[str]:
 
 
 def _points(rows: pd.DataFrame, value: str, *, pool_seeds: bool = True) -> pd.DataFrame:
-    """One for each combination of the settings."""
+    """A point, with its mean and spread, for each combination of the settings."""
     keys, points = settings_of(rows), []
     for group in groups(rows, [key for key in keys if key != "seed" or not pool_seeds]):
         group = repetitions(group, value)

@@ -185,7 +185,7 @@ def _draw(axes: Axes, curves: Sequence[pd.DataFrame], band: Band, factor: float)
 
 
 def _short_numbers(unit: str = "") -> Formatter:
-    """As 20k, but with no m for thousandths."""
+    """A formatter that writes 20,000 as 20k, and numbers below 1 without a prefix."""
     large = EngFormatter(unit, sep=" " if unit else "", useMathText=False)
     return FuncFormatter(lambda value, _: large.format_data(value) if abs(value) >= 1 else f"{value:g}")
 

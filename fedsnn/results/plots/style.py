@@ -24,10 +24,8 @@ MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*")
 DASHES = ("-", "--", ":", "-.")
 MOST_LINES = 14
 MOST_TICKS, LONGEST_TICK = 60, 20  # names along an axis, and letters in one
-TICK_INCHES, LETTER_INCHES = (
-    0.14,
-    0.065,
-)  # that a name in the small font needs along its axis, and a letter across
+TICK_INCHES = 0.14  # the height of a tick label in the small font
+LETTER_INCHES = 0.065  # the width of one of its letters
 BANDS = {
     "ci95": "95% confidence",
     "std": "one standard deviation",

@@ -42,7 +42,7 @@ class Statistic(NamedTuple):
 
 
 class OutOf(NamedTuple):
-    """So many out of so many."""
+    """A count out of a total, as in "3 of 5"."""
 
     some: int
     of: int
@@ -109,7 +109,7 @@ def results_of(summary: TrialGroups, value: str) -> Measure:
 
 
 def _largest_epsilon(summary: TrialGroups) -> Measure:
-    """An ε is a promise, and a mean over the trials would be one that some of them break."""
+    """The largest ε of each group. ε is an upper bound, and a mean would not hold for every trial."""
     cells = {}
     for place, rows in summary.groups.items():
         if len(rows := repetitions(rows, "epsilon")):
