@@ -232,7 +232,7 @@ def test_labels_that_are_never_0_are_refused(root, absent):
 
 def test_a_stray_word_does_not_turn_values_into_classes(root):
     signal = table().astype({"y": object})
-    signal.loc[3, "y"] = "ERR"
+    signal.loc[::10, "y"] = "ERR"
     with pytest.raises(UsageError, match="numbers, except for ERR"):
         from_signals([signal], target="y", test_from=0.8, root=root)
 
@@ -260,10 +260,10 @@ def test_events_with_a_target_for_each_step_need_the_length_of_a_step(root):
 
 
 def test_a_label_beyond_the_end_of_its_signal_is_refused(tmp_path, root):
-    labels = b"class,start_s,end_s\nup,0,500\ndown,500,1000\n"  # in truth milliseconds
-    files = {"day.npy": npy_bytes(GENERATOR.normal(size=(10, 2))), "day_labels.csv": labels}
+    labels = b"class,start_s,end_s\nup,0,5000\ndown,5000,10000\n"  # in truth milliseconds
+    files = {"day.npy": npy_bytes(GENERATOR.normal(size=(100, 2))), "day_labels.csv": labels}
     source = write_files(tmp_path / "long", files)
-    with pytest.raises(DataError, match="label at 500 s does not fit its 1 s"):
+    with pytest.raises(DataError, match="label at 5000 s does not fit its 10 s"):
         Folder(source=source, root=root, rate_hz=10, test_from=0.8, per_step=True).prepare()
 
 
