@@ -44,7 +44,7 @@ class Memory:
         """It lies on the host."""
 
 
-class Step(NamedTuple):
+class StepConstants(NamedTuple):
     """The numbers of one step, with the correction for means that start at 0 folded in."""
 
     size: float
@@ -110,7 +110,7 @@ class Optimiser(ABC):
     def named(self, weights: Vector) -> Tensors:
         """A copy of one client's weights, as the network takes them. The next call may overwrite it."""
 
-    def numbers(self, rate: float, update: Any) -> Step:
+    def step_constants(self, rate: float, update: Any) -> StepConstants:
         """Those of a client's `update`, counted from 1, or of a tensor of such counts."""
         rule, parameters = self.rule, self.parameters
         root_of: Any = getattr(type(update), "sqrt", math.sqrt)
@@ -118,7 +118,7 @@ class Optimiser(ABC):
         # We keep the gradients' running mean. Torch's SGD keeps 1 / (1 − momentum) times that.
         size = float(rate) * spread / (1 - rule.momentum ** (1 if rule.optimizer == "sgd" else update))
         readout = size * parameters.readout_ratio, parameters.readout_start
-        return Step(size, *readout, rule.momentum, SQUARE_DECAY, EPSILON * spread)
+        return StepConstants(size, *readout, rule.momentum, SQUARE_DECAY, EPSILON * spread)
 
 
 class CompiledOptimiser(Optimiser):
@@ -148,7 +148,7 @@ class CompiledOptimiser(Optimiser):
         if rule.weight_decay:
             gradient += rule.weight_decay * memory.weights
             gradient[untrained] = 0
-        descend(memory.rows, self._padded, self.numbers(rate, memory.updates))
+        descend(memory.rows, self._padded, self.step_constants(rate, memory.updates))
         self.parameters.constrain(memory.weights)
         memory.loss = np.float32(loss)
         memory.counts += counts
@@ -169,7 +169,7 @@ def blended(means: Any, at: int, value: Any, share: float) -> Any:
 
 
 @lean_kernel
-def descend(rows: Any, gradient: Any, step: Step) -> None:
+def descend(rows: Any, gradient: Any, step: StepConstants) -> None:
     """Take one step, and clear the gradient. The rows are the weights, and then their moments."""
     weights, means, squares, adam = rows[0], rows[1], rows[-1], len(rows) == 3
     for at in range(0, len(weights), PACK):

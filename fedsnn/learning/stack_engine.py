@@ -23,9 +23,9 @@ from fedsnn.snn.initial import initial_tensors
 from fedsnn.snn.leak import Leaky
 from fedsnn.snn.network import PlacedStack, Synapses
 from fedsnn.snn.operations import forward_operations, of_kind, total
+from fedsnn.snn.silent_layers import examples_to_record, rescale_silent_layers, simulated_inputs
 from fedsnn.snn.stack import Layered
 from fedsnn.snn.trainable import Floats, Inputs, Trainable
-from fedsnn.snn.waking import examples_to_record, simulated_inputs, wake_layers
 
 if TYPE_CHECKING:
     import torch
@@ -127,7 +127,9 @@ class StackEngine(MinibatchEngine):
                 sample = Spikes.from_dense(dense, np.zeros(len(dense)), values=self.task.values)
             sample = self.coded(sample, generator)
             inputs = Inputs(sample, np.arange(min(len(sample), examples_to_record(self.stack, sample.steps))))
-            wake_layers(self.stack, tensors, lambda named: self._record(self.layout.flatten(named), inputs))
+            rescale_silent_layers(
+                self.stack, tensors, lambda named: self._record(self.layout.flatten(named), inputs)
+            )
         return self.layout.flatten(tensors)
 
     def _record(self, parameters: Vector, inputs: Inputs) -> list[tuple[np.ndarray, np.ndarray]]:

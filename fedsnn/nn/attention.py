@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from fedsnn.errors import UsageError
-from fedsnn.nn.base import Report, SpikingModule, require_batch, sizes
+from fedsnn.nn.base import CallReport, SpikingModule, require_batch, sizes
 from fedsnn.snn.operations import of_kind
 
 
@@ -35,7 +35,7 @@ class Attention(SpikingModule):
             observe(self._report(q.detach(), k.detach(), v.detach()))
         return ((v @ k.mT) @ q).flatten(2, 3)  # in this order the work grows only linearly with the tokens
 
-    def _report(self, q: Tensor, k: Tensor, v: Tensor) -> Report:
+    def _report(self, q: Tensor, k: Tensor, v: Tensor) -> CallReport:
         """A key meets the values of its own token, and a query one row of their sums."""
         dense = q.numel() * q.shape[3]
         pairs = (k.count_nonzero(3) * v.count_nonzero(3)).sum()
@@ -44,4 +44,4 @@ class Attention(SpikingModule):
             of_kind(k_has_values, pairs, dense),
             of_kind(q_has_values, q.count_nonzero() * q.shape[3], dense),
         )
-        return Report({}, {}, q.shape[1], operations, backward_products=4 * dense)
+        return CallReport({}, {}, q.shape[1], operations, backward_products=4 * dense)

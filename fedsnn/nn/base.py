@@ -16,7 +16,7 @@ from fedsnn.snn.operations import Operations
 from fedsnn.snn.surrogates import Surrogate, shape_named
 
 
-class Report(NamedTuple):
+class CallReport(NamedTuple):
     """What one call of a spiking module did."""
 
     rates: dict[str, Tensor]  # by layer, examples × neurons
@@ -36,7 +36,7 @@ class SpikingModule(torch.nn.Module):
         super().__init__()
         self.fuse, self._work, self._has_fused = fuse, 0.0, False
         self.bounded = bounded  # the parameters that hold positions from 0 to 1
-        self.observers: list[Callable[[Report], None]] = []
+        self.observers: list[Callable[[CallReport], None]] = []
 
     def _fusing(self, batch: Tensor, layers: int, neurons: int) -> AbstractContextManager[None]:
         """Under "auto" a federated run decides. Outside one, a module fuses once it has long trained."""

@@ -11,20 +11,20 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from fedsnn.errors import UsageError
-from fedsnn.nn.base import Report, SpikingModule, checked_surrogate, require_batch, sizes, torch_generator
+from fedsnn.nn.base import CallReport, SpikingModule, checked_surrogate, require_batch, sizes, torch_generator
 from fedsnn.snn.compiled.network import stack_obstacle
 from fedsnn.snn.fusing import Fuse
 from fedsnn.snn.initial import InputScale, initial_tensors
 from fedsnn.snn.network import PlacedStack
 from fedsnn.snn.operations import backward_products, forward_operations
+from fedsnn.snn.silent_layers import rescale_silent_layers, simulated_inputs
 from fedsnn.snn.stack import Layered
 from fedsnn.snn.surrogates import Surrogate
 from fedsnn.snn.torch import layers
-from fedsnn.snn.torch.ascent import Ascent
-from fedsnn.snn.torch.bridge import Bridge, Call, CompiledFunction, sparse
+from fedsnn.snn.torch.bridge import Bridge, CallOptions, CompiledFunction, sparse
+from fedsnn.snn.torch.forward_pass import ForwardPass
 from fedsnn.snn.torch.network import TorchBPTT
 from fedsnn.snn.trainable import GradientOptions, Inputs
-from fedsnn.snn.waking import simulated_inputs, wake_layers
 
 STEPS = 16  # of the simulated inputs on which first weights are tried, if their number is not known
 
@@ -108,7 +108,7 @@ class Network(SpikingModule):
         inputs = self._checked(inputs, tensors["readout"])
         dropout = self._dropout(inputs)
         if (reason := self.obstacle) is None:
-            call = Call(self.training, {name: each.numpy() for name, each in dropout.items()}, {})
+            call = CallOptions(self.training, {name: each.numpy() for name, each in dropout.items()}, {})
             counts, logits, *rates = CompiledFunction.apply(self._bridge, call, inputs, *tensors.values())
             statistics = {name: torch.tensor(values) for name, values in call.statistics.items()}
         elif self.engine == "compiled":
@@ -133,12 +133,14 @@ class Network(SpikingModule):
     ) -> tuple[Tensor, Tensor, list[Tensor], dict[str, Tensor]]:
         """The counts, logits, rates and new statistics, as the only client of the torch engine."""
         tensors, keep = ({name: each[None] for name, each in own.items()} for own in (tensors, dropout))
-        ascent = Ascent(self.stack, self.surrogate, keep, inputs.shape[1], self.training)
-        step_weights = ascent.begin(range(ascent.steps), inputs.transpose(0, 1)[None])
-        rates = [layers.weighted_rates(run.spikes, step_weights) for run in ascent.climb(tensors)]
-        logits = layers.read_out(self.stack.readout, tensors, ascent.read_rates(rates[-1], step_weights))
-        statistics = {name: each[0] for name, each in ascent.statistics.items()}
-        return ascent.take_counts()[0], logits[0], [each[0] for each in rates], statistics
+        forward_pass = ForwardPass(self.stack, self.surrogate, keep, inputs.shape[1], self.training)
+        step_weights = forward_pass.begin(range(forward_pass.steps), inputs.transpose(0, 1)[None])
+        rates = [layers.weighted_rates(run.spikes, step_weights) for run in forward_pass.run_layers(tensors)]
+        logits = layers.read_out(
+            self.stack.readout, tensors, forward_pass.read_rates(rates[-1], step_weights)
+        )
+        statistics = {name: each[0] for name, each in forward_pass.statistics.items()}
+        return forward_pass.take_counts()[0], logits[0], [each[0] for each in rates], statistics
 
     def _tensors(self) -> dict[str, Tensor]:
         """The weights as they act. Anyone may have replaced a parameter, so each is checked."""
@@ -187,7 +189,7 @@ class Network(SpikingModule):
             if self.training and (share := layer.settings.dropout)
         }
 
-    def _report(self, inputs: Tensor, counts: Tensor, rates: list[Tensor]) -> Report:
+    def _report(self, inputs: Tensor, counts: Tensor, rates: list[Tensor]) -> CallReport:
         (examples, steps, _), stack = inputs.shape, self.stack
         has_values = (inputs.abs() != (inputs != 0)).any()
         done = forward_operations(stack, list(counts), has_values, examples * steps, examples * steps)
@@ -201,7 +203,7 @@ class Network(SpikingModule):
             if name in stack.spiking_neurons
         }
         named_rates = dict(zip(stack.neurons, rates, strict=True))
-        return Report(named_rates, spikes, steps, list(done.values()), examples * back, inputs.numel())
+        return CallReport(named_rates, spikes, steps, list(done.values()), examples * back, inputs.numel())
 
 
 def first_weights(stack: PlacedStack, surrogate: Surrogate, scale: InputScale) -> dict[str, np.ndarray]:
@@ -218,5 +220,5 @@ def first_weights(stack: PlacedStack, surrogate: Surrogate, scale: InputScale) -
             weights = {name: torch.from_numpy(each).float()[None] for name, each in named.items()}
             return network.record(weights, inputs)
 
-        wake_layers(stack, tensors, record)
+        rescale_silent_layers(stack, tensors, record)
     return tensors

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from fedsnn.data.poisson import CERTAIN
 from fedsnn.errors import UsageError
-from fedsnn.nn.base import Report, SpikingModule, checked_surrogate, require_batch, sizes, torch_generator
+from fedsnn.nn.base import CallReport, SpikingModule, checked_surrogate, require_batch, sizes, torch_generator
 from fedsnn.snn.fusing import Fuse
 from fedsnn.snn.initial import first_positions
 from fedsnn.snn.neurons import Neuron
@@ -61,7 +61,7 @@ class Neurons(SpikingModule):
             spikes = layers.run_neurons(dynamics, learned, currents, at_rest, None).spikes
         for observe in self.observers:
             counts = {"": spikes.count_nonzero()} if self.neuron.spiking else {}
-            observe(Report({"": spikes.flatten(2).mean(1)}, counts, spikes.shape[1]))
+            observe(CallReport({"": spikes.flatten(2).mean(1)}, counts, spikes.shape[1]))
         return spikes
 
     def extra_repr(self) -> str:

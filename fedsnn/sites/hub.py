@@ -36,7 +36,7 @@ class Line:
     streams: list[grpc.ServicerContext] = field(default_factory=list)
     active: grpc.ServicerContext | None = None  # the stream that gets its requests
     is_ready: bool = False
-    has_lapsed: bool = False  # whether it has let a round wait in vain, and has not been heard of since
+    has_timed_out: bool = False  # whether it has let a round wait in vain, and has not been heard of since
     request: _Request | None = None
     sent_bytes: int = 0
     received_bytes: int = 0
@@ -107,10 +107,12 @@ class Hub:
 
         def is_done() -> bool:
             answers = sum(request.answer is not None for request in asked.values())
-            is_late = time.monotonic() >= deadline or all(self.lines[name].has_lapsed for name in missing())
+            is_late = time.monotonic() >= deadline or all(
+                self.lines[name].has_timed_out for name in missing()
+            )
             return not missing() or (is_late and answers >= least)
 
-        def look_around() -> None:
+        def poll() -> None:
             nonlocal has_said
             check()
             invited.intersection_update(self._folder.sites())
@@ -120,18 +122,18 @@ class Hub:
 
         self._post(asked)
         try:
-            self.wait(is_done, look_around)
+            self.wait(is_done, poll)
         finally:
             with self._change:
                 for name in missing():
-                    self.lines[name].has_lapsed = True
+                    self.lines[name].has_timed_out = True
                 self._post(dict.fromkeys(asked))
         return {name: request.answer for name, request in asked.items() if request.answer is not None}
 
-    def forgive(self) -> None:
+    def reset_timeouts(self) -> None:
         """Wait once more for every site."""
         for line in self.lines.values():
-            line.has_lapsed = False
+            line.has_timed_out = False
 
     def _post(self, requests: Mapping[str, _Request | None]) -> None:
         with self._change:
@@ -156,7 +158,7 @@ class Hub:
             yield self._give(line, self._welcomes[name])
             self._take(line, incoming)
             with self._change:
-                line.active, line.is_ready, line.has_lapsed = stream, True, False
+                line.active, line.is_ready, line.has_timed_out = stream, True, False
                 self._show(f"{name} has joined.")
             while request := self._next_request(name, serial, stream):
                 yield self._give(line, request.data)
@@ -198,7 +200,7 @@ class Hub:
 
     def _hand_in(self, name: str, request: _Request, answer: bytes) -> None:
         with self._change:
-            self.lines[name].has_lapsed = False
+            self.lines[name].has_timed_out = False
             if self.lines[name].request is not request:
                 log.warning(f"The answer of {name} came too late for its round, and is not used.")
             elif request.answer is None:

@@ -124,7 +124,7 @@ class RemoteSites(RemoteClients):
         # On a slow line the model takes long, but a site that is away gets only a short wait.
         away = [name for name in farewell if not self._hub.lines[name].is_ready]
         deadline = self._settings.deadline
-        self._hub.forgive()
+        self._hub.reset_timeouts()
         self._hub.ask({name: farewell[name] for name in farewell.keys() - away}, deadline, 0, self._heed_stop)
         self._hub.ask(
             {name: farewell[name] for name in away}, min(deadline, FAREWELL_SECONDS), 0, self._heed_stop

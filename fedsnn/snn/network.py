@@ -217,7 +217,7 @@ class PlacedLayer:
         return shapes | {self.delay: (self.input.source.channels,)} if self.delay else shapes
 
 
-class Output(NamedTuple):
+class LayerOutput(NamedTuple):
     """What a layer, or the inputs, give to later layers."""
 
     name: str | None
@@ -302,7 +302,7 @@ class PlacedStack:
         return FeatureMap(*(*shape, 1)[:3])
 
     def _place(self, inputs: FeatureMap, share: float) -> Iterator[PlacedLayer]:
-        layers, outputs = self.settings.layers, [Output(None, inputs)]
+        layers, outputs = self.settings.layers, [LayerOutput(None, inputs)]
         for number, layer in enumerate(layers, 1):
             if layer.kernel and number > 1 and not layers[number - 2].kernel:
                 raise UsageError(f"Layer {number} of model.layers has a kernel, but follows a dense layer.")
@@ -327,9 +327,9 @@ class PlacedStack:
                     yield self._layer(name, shortcut_for(placed, earlier), earlier, share)
                     placed = replace(placed, skip=name)
             yield replace(placed, readout=readout)
-            outputs.append(Output(placed.name, own, layer, readout.boost, readout.from_values))
+            outputs.append(LayerOutput(placed.name, own, layer, readout.boost, readout.from_values))
 
-    def _layer(self, name: str, layer: Layer, source: Output, share: float) -> PlacedLayer:
+    def _layer(self, name: str, layer: Layer, source: LayerOutput, share: float) -> PlacedLayer:
         prefix, size = "" if name == "hidden" else f"{name}.", max(1, math.ceil(share * layer.size - 1e-9))
         synapses = Synapses(
             f"{prefix}input",
@@ -360,7 +360,7 @@ class PlacedStack:
         return PlacedLayer(name, prefix, layer, neuron, synapses, loop, readout, source.name, norm=norm)
 
 
-def shortcut_for(layer: PlacedLayer, source: Output) -> Layer:
+def shortcut_for(layer: PlacedLayer, source: LayerOutput) -> Layer:
     """The layer that carries a skip across a change of shape: a 1 × 1 convolution, or a dense layer."""
     own, pool = layer.settings, source.settings.pool
     dense = Layer(size=own.size, neuron=own.neuron, norm=own.norm, bits=own.bits)

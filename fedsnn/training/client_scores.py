@@ -16,11 +16,11 @@ Measured = dict[str, float]  # by metric; empty for a client that has nothing to
 class ClientScores:
     """That is what `local_test` held out of its shard, its owner's test examples, or its classes'."""
 
-    def __init__(self, setup: Setup, holdings: NDArray[np.int64]) -> None:
+    def __init__(self, setup: Setup, class_counts: NDArray[np.int64]) -> None:
         plan = setup.plan
-        self._setup, self._holdings, (split, indices) = setup, holdings, plan.scored
+        self._setup, self._class_counts, (split, indices) = setup, class_counts, plan.scored
         self._examples = plan.evaluation_sets[plan.config.split]
-        self._class_sizes = np.bincount(self._examples.labels, minlength=holdings.shape[1])
+        self._class_sizes = np.bincount(self._examples.labels, minlength=class_counts.shape[1])
         owners, self._train_owners = plan.store.owners(split), plan.store.owners("train")
         self._by_owner: dict[str, list[int]] = {}
         for place, owner in enumerate([] if owners is None else owners[indices].tolist()):
@@ -47,7 +47,7 @@ class ClientScores:
             return [self.of_model(client, weights) for client in clients]
         correct = predictions == self._examples.labels
         by_class = np.bincount(self._examples.labels, correct, len(self._class_sizes))
-        shares = self._holdings[clients] * (self._class_sizes > 0)
+        shares = self._class_counts[clients] * (self._class_sizes > 0)
         with np.errstate(invalid="ignore"):
             mixed = (shares * (by_class / np.maximum(self._class_sizes, 1))).sum(1) / shares.sum(1)
         accuracies: list[Measured] = []
@@ -67,7 +67,7 @@ class ClientScores:
             return self._measured(weights, setup.plan.store.read("train", held)) if len(held) else {}
         places = self._owners_places(client)
         if places is None:
-            is_held = self._holdings[client, self._examples.labels] > 0
+            is_held = self._class_counts[client, self._examples.labels] > 0
             places = np.flatnonzero(is_held & self._classes_will_do).tolist()
         if not places:
             return {}

@@ -20,8 +20,8 @@ from fedsnn.results.metrics import CLASS_F1
 from fedsnn.results.run_folder import Row
 from fedsnn.runtime.cluster import Cluster
 from fedsnn.runtime.remote import RemoteClients
-from fedsnn.training.assessment import Assessment, counted
 from fedsnn.training.client_scores import ClientScores, Measured
+from fedsnn.training.evaluation import Evaluation, counted
 
 MOST_LISTED = 20_000  # of more clients than this, the summary lists only those that took part
 PRIVACY_FIELDS = ("epsilon", "delta", "noise_multiplier", "epsilon_protects", "epsilon_simulated")
@@ -33,17 +33,17 @@ def record_trial(
     schedule: Schedule,
     cluster: Cluster | RemoteClients,
     progress: Progress,
-    final: Assessment,
+    final: Evaluation,
     fields: dict[str, Any],
 ) -> dict[str, Any]:
     config, ledger, faults = setup.plan.config, schedule.ledger, schedule.fault_log.faults
     everyone = list(range(setup.plan.clients))
     listed = everyone if len(everyone) <= MOST_LISTED else np.flatnonzero(ledger.local_updates).tolist()
-    holdings = _holdings(setup)
+    class_counts = _class_counts(setup)
     if final.reported:
-        _save_predictions(setup, progress, final, holdings)
+        _save_predictions(setup, progress, final, class_counts)
     if setup.plan.evaluation_sets:
-        scores = ClientScores(setup, holdings)
+        scores = ClientScores(setup, class_counts)
     accuracies: ByClient
     owners = None  # of the models, unless those are the global one, or everybody's
     if isinstance(cluster, RemoteClients):  # which tell nothing of their data or their own models
@@ -148,18 +148,18 @@ def _save_best(setup: Setup, progress: Progress) -> dict[str, Any] | None:
     return {"step": row["step"], **_scores_in(row, setup)}
 
 
-def _holdings(setup: Setup) -> NDArray[np.int64]:
+def _class_counts(setup: Setup) -> NDArray[np.int64]:
     """How many examples of each class each client holds. A server without shards knows of none."""
     plan = setup.plan
-    holdings = np.zeros((len(setup.shards), plan.task.classes), np.int64)
+    class_counts = np.zeros((len(setup.shards), plan.task.classes), np.int64)
     if setup.shards:
         holders = np.repeat(np.arange(plan.clients), setup.sizes)
-        np.add.at(holdings, (holders, plan.store.labels("train")[np.concatenate(setup.shards)]), 1)
-    return holdings
+        np.add.at(class_counts, (holders, plan.store.labels("train")[np.concatenate(setup.shards)]), 1)
+    return class_counts
 
 
 def _save_predictions(
-    setup: Setup, progress: Progress, final: Assessment, holdings: NDArray[np.int64]
+    setup: Setup, progress: Progress, final: Evaluation, class_counts: NDArray[np.int64]
 ) -> None:
     plan, store = setup.plan, setup.plan.store
     examples = plan.evaluation_sets[plan.config.split]
@@ -168,7 +168,7 @@ def _save_predictions(
         "labels": scored_targets(examples) if store.task == "classes" else examples.labels[:0],
         "predictions": np.stack([result.predictions for result in final.reported]),
         "output_spikes": final.reported[0].output_spikes,
-        "holdings": holdings,
+        "holdings": class_counts,
     }
     header: dict[str, Any] = {"split": plan.config.split, "classes": store.classes, "dt_ms": store.dt_ms}
     if store.target_coding:

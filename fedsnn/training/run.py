@@ -101,7 +101,7 @@ def train(
 def begin(config: Config, run_folder: RunFolder, workers: Workers) -> RunResult:
     """Carry out a new run, alone or as the job of a sweep."""
     run_folder.require_unused()
-    with allowing(modules_named(to_plain(config))), _discretion(config) as held:
+    with allowing(modules_named(to_plain(config))), _private_logging(config) as held:
         run = Run(config, run_folder, workers)
         with run_folder.claimed():
             run_folder.require_unused()
@@ -133,7 +133,7 @@ def resume(
         config, is_outside = from_plain(plain, Config), run_folder.contents == run_folder.path
         if isinstance(config.privacy, GaussianPrivacy) and is_outside and not summary.get("data_fingerprint"):
             raise UsageError(f"{run_folder.path} cannot be resumed without its subfolder {PRIVATE_FOLDER}.")
-        with _discretion(config) as held:
+        with _private_logging(config) as held:
             return Run(config, run_folder, pool, begun=summary).carry_out(summary["trials"], held)
 
 
@@ -144,7 +144,7 @@ def _mean(trials: list[dict[str, Any]], name: str) -> float | None:
 
 
 @contextlib.contextmanager
-def _discretion(config: Config) -> Iterator[HeldLines | None]:
+def _private_logging(config: Config) -> Iterator[HeldLines | None]:
     """Keep what a private run logs about its data off the screen."""
     with held_back() if isinstance(config.privacy, GaussianPrivacy) else contextlib.nullcontext() as held:
         yield held

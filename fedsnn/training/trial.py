@@ -25,10 +25,10 @@ from fedsnn.results.run_folder import RunFolder
 from fedsnn.runtime.cluster import Cluster
 from fedsnn.runtime.remote import RemoteClients
 from fedsnn.runtime.signals import StopRequest
-from fedsnn.training.assessment import Assessment, survey_for
 from fedsnn.training.checkpoints import Checkpoint, Checkpoints
+from fedsnn.training.evaluation import Evaluation, survey_for
 from fedsnn.training.outcome import outcome
-from fedsnn.training.overlap import PendingAssessment
+from fedsnn.training.overlap import PendingEvaluation
 from fedsnn.training.record import record_trial
 from fedsnn.training.releases import ReleaseLog
 
@@ -78,7 +78,7 @@ class Trial:
         may_wait = not self.config.monitor.may_steer
         self._scores_beside_training = may_wait and cluster.has_spare_core
         self._scores_beside_survey = may_wait and cluster.hosts > 1 and bool(self.config.client_losses)
-        self._scoring = PendingAssessment(cluster.check)
+        self._scoring = PendingEvaluation(cluster.check)
 
     def run(self) -> dict[str, Any]:
         """Train, write the trial's files, and return its entry for the summary."""
@@ -119,7 +119,7 @@ class Trial:
         self.progress = Progress(setup.trial, self.timetable.steps, folder, self.schedule.server.weights)
         self.progress.metric = setup.plan.metric
 
-    def _train(self) -> Assessment:
+    def _train(self) -> Evaluation:
         try:
             while not (final := self._conclude(self._due or self._advance())):
                 if self.stop.signal or self.checkpoints.seconds_left <= 0:
@@ -155,8 +155,8 @@ class Trial:
             self._save()
         return due
 
-    def _conclude(self, due: Due) -> Assessment | None:
-        """Let the monitors and the evaluation see this step. At the trial's end, returns its assessment."""
+    def _conclude(self, due: Due) -> Evaluation | None:
+        """Let the monitors and the evaluation see this step. At the trial's end, returns its evaluation."""
         progress, (at_round, ends, evaluates), self._due = self.progress, due, None
         can_end = at_round or not self.config.federates
         if self._releases:  # before any monitor or score sees these weights
@@ -165,13 +165,13 @@ class Trial:
             monitor.on_steps(progress)
             if at_round:
                 monitor.on_round(progress)
-        if self._scoring.is_ripe:
+        if self._scoring.is_due:
             self._record_evaluation()
         if evaluates:
             # A stop asked for just now waits for the next round, as it would without this evaluation.
-            postponed, assessment = progress.stopping, self._evaluate(wait=ends)
+            postponed, evaluation = progress.stopping, self._evaluate(wait=ends)
             if ends or (progress.stopping and can_end and not postponed):
-                return assessment
+                return evaluation
         return None
 
     def _hurry(self, step: int) -> None:
@@ -203,32 +203,32 @@ class Trial:
             self._stride = max(int(STRIDE_SECONDS * updates / max(seconds, 1e-6)), 1)
         progress.step, progress.round = step, schedule.server.rounds
 
-    def _evaluate(self, *, wait: bool) -> Assessment:
+    def _evaluate(self, *, wait: bool) -> Evaluation:
         self._record_evaluation()
         self.schedule.inspect_global()
-        self._scoring.put(assessment := Assessment(self.setup, self.schedule))
+        self._scoring.put(evaluation := Evaluation(self.setup, self.schedule))
         if self._scores_beside_training and not wait:
             self._scoring.begin()
         elif wait or not self._scores_beside_survey:
             self._record_evaluation()
-        return assessment
+        return evaluation
 
     def _record_evaluation(self) -> None:
         """Finish the evaluation that is under way, if there is one."""
         began = time.perf_counter()
-        if assessment := self._scoring.take():
+        if evaluation := self._scoring.take():
             self._evaluation_seconds += time.perf_counter() - began
-            self._note(assessment)
+            self._note(evaluation)
 
-    def _note(self, assessment: Assessment) -> None:
-        self.progress.rows.append(assessment.row)
-        self.progress.scored_weights = assessment.weights
+    def _note(self, evaluation: Evaluation) -> None:
+        self.progress.rows.append(evaluation.row)
+        self.progress.scored_weights = evaluation.weights
         if self.config.client_losses:
-            own, clients = assessment.own, range(self.plan.clients)
+            own, clients = evaluation.own, range(self.plan.clients)
             self._client_losses.append(
                 [own[client].loss if client in own else math.nan for client in clients]
             )
-        self.folder.append_metrics(assessment.row)
+        self.folder.append_metrics(evaluation.row)
         for monitor in self.monitors:
             monitor.on_evaluation(self.progress)
 

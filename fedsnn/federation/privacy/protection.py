@@ -21,7 +21,7 @@ LARGEST_NOISE = 10  # standard deviations, for which a secure sum leaves room
 
 
 @dataclass(frozen=True, kw_only=True)
-class PatientGuard(Guard):
+class NonStoppingGuard(Guard):
     """A guard that never ends a run because of its clients, since that would tell of their data."""
 
     gives_up: ClassVar[bool] = False
@@ -43,7 +43,7 @@ def protected(
             "unprotected by privacy and secure_sum. Use a normalisation without them, such as GroupNorm."
         )
     if isinstance(privacy, GaussianPrivacy) and spec.guard.enabled:
-        spec = replace(spec, guard=PatientGuard(on_fault="warn", limit=spec.guard.limit))
+        spec = replace(spec, guard=NonStoppingGuard(on_fault="warn", limit=spec.guard.limit))
     if isinstance(privacy, GaussianPrivacy) and spec.timetable.rounds > MOST_ROUNDS:
         raise UsageError(
             f"A private run can have at most {MOST_ROUNDS:,} rounds, and this one has "

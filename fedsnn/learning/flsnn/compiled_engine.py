@@ -10,7 +10,7 @@ from fedsnn.kernels.memory import quick_copy
 from fedsnn.learning.flsnn import kernels, settling
 from fedsnn.learning.flsnn.engine import FLSNNEngine
 from fedsnn.learning.flsnn.rule import FLSNNRule
-from fedsnn.learning.flsnn.stream import Stream
+from fedsnn.learning.flsnn.stream import StepSource
 from fedsnn.learning.flsnn.timeline import SIGNAL, UNSETTLED, Constants, Timeline, bundled
 from fedsnn.learning.flsnn.wiring import wire
 from fedsnn.learning.layout import Vector
@@ -84,7 +84,7 @@ class CompiledEngine(FLSNNEngine):
 class CompiledLearner(Learner):
     """A client's `stored` weights, and the timeline with the updates that are pending."""
 
-    def __init__(self, engine: CompiledEngine, parameters: Vector, stream: Stream) -> None:
+    def __init__(self, engine: CompiledEngine, parameters: Vector, stream: StepSource) -> None:
         self.engine, self.stream, self.timeline = engine, stream, engine.new_timeline()
         self._store_in(quick_copy(parameters))
         self._own_in_timeline = self.timeline.own_weights[-len(self._own) :]

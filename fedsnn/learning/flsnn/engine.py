@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from fedsnn.data.spikes import Spikes
 from fedsnn.errors import UsageError
 from fedsnn.learning.flsnn.rule import FLSNNRule
-from fedsnn.learning.flsnn.stream import Stream, step_classes
+from fedsnn.learning.flsnn.stream import StepSource, step_classes
 from fedsnn.learning.layout import Layout, Vector
 from fedsnn.learning.protocol import Activity, Engine, LayerTrace, Scores
 from fedsnn.learning.rule import Task
@@ -59,9 +59,9 @@ class FLSNNEngine(Engine):
             potentials[each], spikes[each] = (part.reshape(-1, *noise.shape[1:]) for part in run)
         return potentials, spikes
 
-    def stream(self, shard: Spikes, seeds: Seeds) -> Stream:
+    def stream(self, shard: Spikes, seeds: Seeds) -> StepSource:
         """The steps that a learner on this shard is taught."""
-        return Stream(shard, self.network, self.rule.target_every, self.task, seeds)
+        return StepSource(shard, self.network, self.rule.target_every, self.task, seeds)
 
     def trace(
         self, parameters: Vector, examples: Spikes, generator: np.random.Generator

@@ -19,7 +19,7 @@ class Steps(NamedTuple):
     """One entry for each step."""
 
     time: NDArray[np.int64]  # 0 where the network starts from rest; negative in a refractory period
-    row: NDArray[np.int64]  # of the input spikes in `Stream.inputs`; meaningless in a refractory period
+    row: NDArray[np.int64]  # of the input spikes in `StepSource.inputs`; meaningless in a refractory period
     target: NDArray[np.bool_]  # steps × outputs
     noise: NDArray[np.float32]  # steps × hidden; a neuron spikes where this is below its probability
 
@@ -30,7 +30,7 @@ def step_classes(examples: Spikes) -> NDArray[Any]:
     return np.broadcast_to(classes, (len(examples), examples.steps))
 
 
-class Stream:
+class StepSource:
     """One client's place in its examples."""
 
     def __init__(

@@ -26,7 +26,7 @@ from torch.nn.functional import hardshrink, logsigmoid
 from fedsnn.data.spikes import Spikes
 from fedsnn.learning.flsnn.engine import FLSNNEngine
 from fedsnn.learning.flsnn.rule import FLSNNRule
-from fedsnn.learning.flsnn.stream import Stream
+from fedsnn.learning.flsnn.stream import StepSource
 from fedsnn.learning.layout import Layout, Vector
 from fedsnn.learning.protocol import Activity, Briefing, Learner, Rates, State
 from fedsnn.learning.rule import Task
@@ -235,7 +235,7 @@ class TorchFLSNN(FLSNNEngine):
 class TorchFLSNNLearner(Learner):
     """One client's state on FL-SNN's torch engine."""
 
-    def __init__(self, engine: TorchFLSNN, parameters: Vector, stream: Stream) -> None:
+    def __init__(self, engine: TorchFLSNN, parameters: Vector, stream: StepSource) -> None:
         self.engine, self.stream, self.shard = engine, stream, ResidentShard(stream.shard)
         self.briefing = Briefing(0, 0, np.zeros(0, np.int64), parameters)  # only its correction is used
         network = engine.network

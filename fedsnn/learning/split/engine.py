@@ -13,9 +13,9 @@ from fedsnn.learning.layout import Layout
 from fedsnn.learning.loop import MinibatchLearner
 from fedsnn.learning.protocol import Activity, Learner
 from fedsnn.learning.rule import Rule, Task
+from fedsnn.learning.split.counts import Counts, CutCounts
 from fedsnn.learning.split.layer import Owners
 from fedsnn.learning.split.network import with_cut
-from fedsnn.learning.split.tally import Counts, Tally
 from fedsnn.learning.stack_engine import StackEngine
 from fedsnn.learning.stack_rule import StackRule
 from fedsnn.snn.leak import Leaky
@@ -35,7 +35,7 @@ class SplitEngine(StackEngine):
         self.lower = self.stack.layers[: self._place_of(cut) + 1]
         self.owners = self._owners()
         self.clients = int(self.owners[0].max()) + 1
-        self.count_size += Tally.size(self.clients, len(self.lower))
+        self.count_size += CutCounts.size(self.clients, len(self.lower))
 
     def _place_of(self, cut: int) -> int:
         """Where a client's top layer lies among the placed ones, which include those of shortcuts."""
@@ -81,12 +81,12 @@ class SplitEngine(StackEngine):
         """For each client of a learner: the bytes that it has sent and received, and then its `Activity`."""
         assert isinstance(learner, MinibatchLearner)
         counts, updates, examples = learner._totals()
-        tally, activity = self.tally(counts), self.client_activity(counts, updates, examples)
-        return np.column_stack([tally.uplink_bytes, tally.downlink_bytes, activity.sum(1)])
+        cut_counts, activity = self.cut_counts(counts), self.client_activity(counts, updates, examples)
+        return np.column_stack([cut_counts.uplink_bytes, cut_counts.downlink_bytes, activity.sum(1)])
 
-    def tally(self, counts: list[int]) -> Tally:
+    def cut_counts(self, counts: list[int]) -> CutCounts:
         """Each client's part of a learner's counts."""
-        return Tally.within(np.array(counts), self.clients, len(self.lower))
+        return CutCounts.within(np.array(counts), self.clients, len(self.lower))
 
     def client_activity(self, counts: list[int], updates: int, examples: int) -> Counts:
         """What the clients have done, as clients × layers × the fields of an `Activity`."""

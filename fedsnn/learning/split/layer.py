@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedsnn.learning.split import messages
-from fedsnn.learning.split.tally import Tally
+from fedsnn.learning.split.counts import CutCounts
 from fedsnn.snn.compiled.events import Events, add_weighted, drop_out, events_of
 from fedsnn.snn.compiled.layers import CompiledLayer
 from fedsnn.snn.trainable import Floats
@@ -22,7 +22,7 @@ class CutLayer(CompiledLayer):
     `from_rates` asks for none of those, and gets the gradient by each neuron's firing rate.
     """
 
-    tally: Tally  # to which the bytes are added
+    cut_counts: CutCounts  # to which the bytes are added
 
     def __init__(self, owners: Owners, from_rates: bool, *arguments: Any) -> None:
         super().__init__(*arguments)
@@ -63,8 +63,8 @@ class CutLayer(CompiledLayer):
                 slopes = begins * self.examples * len(units)
             else:
                 asked[..., units], slopes = got.near, int(np.count_nonzero(got.near))
-            self.tally.uplink_bytes[client] += len(message)
-            self.tally.downlink_bytes[client] += GRADIENT_BYTES * slopes
+            self.cut_counts.uplink_bytes[client] += len(message)
+            self.cut_counts.downlink_bytes[client] += GRADIENT_BYTES * slopes
         self._heard, self._asked = events_of(heard), events_of(asked)
 
     def _dense(self, events: Events, dtype: type) -> np.ndarray:

@@ -4,8 +4,8 @@ from functools import cache
 
 import numpy as np
 
+from fedsnn.learning.split.counts import Counts, CutCounts
 from fedsnn.learning.split.layer import CutLayer, Owners
-from fedsnn.learning.split.tally import Counts, Tally
 from fedsnn.snn.compiled.eprop import CompiledEProp
 from fedsnn.snn.compiled.events import NOTHING, Events, count_reached
 from fedsnn.snn.compiled.layers import CompiledLayer
@@ -16,9 +16,9 @@ from fedsnn.snn.trainable import Floats, GradientOptions, Inputs
 
 
 class CutNetwork(CompiledNetwork):
-    """The part of a network that is the same under every rule, once it is cut. Its counts end in a `Tally`.
+    """The base of a cut network under any rule. The counts of its runs end in the `CutCounts`.
 
-    `owners` begins with those of the inputs, and has those of each layer up to the cut.
+    `owners` says which client holds each unit: first for the inputs, then for each layer up to the cut.
     """
 
     def __init__(
@@ -41,12 +41,12 @@ class CutNetwork(CompiledNetwork):
         return self._cut
 
     def _run_window(self, inputs: Inputs, window: range, counts: Counts) -> Floats:
-        self._cut.tally = tally = Tally.within(counts, self._clients, len(self._lower))
+        self._cut.cut_counts = cut_counts = CutCounts.within(counts, self._clients, len(self._lower))
         step_weights = super()._run_window(inputs, window, counts)
         if inputs.training and self._clients > 1:
-            self._count_each_client(inputs, window, tally)
+            self._count_each_client(inputs, window, cut_counts)
         elif inputs.training and window.start == 0:
-            tally.uplink_bytes[0] += self._answer_bytes(inputs)
+            cut_counts.uplink_bytes[0] += self._answer_bytes(inputs)
         return step_weights
 
     def _answer_bytes(self, inputs: Inputs) -> int:
@@ -55,7 +55,7 @@ class CutNetwork(CompiledNetwork):
             return targets.array[inputs.examples].nbytes
         return len(inputs.examples) * np.min_scalar_type(self.stack.classes - 1).itemsize
 
-    def _count_each_client(self, inputs: Inputs, window: range, tally: Tally) -> None:
+    def _count_each_client(self, inputs: Inputs, window: range, cut_counts: CutCounts) -> None:
         def held(events: Events, place: int) -> list[int]:
             marks = events._replace(values=NOTHING)
             return [
@@ -63,11 +63,11 @@ class CutNetwork(CompiledNetwork):
             ]
 
         if not (inputs.shard.still and window.start):
-            tally.inputs[:] += held(events_in(inputs, window), 0)
+            cut_counts.inputs[:] += held(events_in(inputs, window), 0)
         for number, layer in enumerate(self._lower):
-            tally.spikes[:, number] += held(layer.spikes, 1 + number)
+            cut_counts.spikes[:, number] += held(layer.spikes, 1 + number)
             if layer is not self._cut:
-                tally.passed_on[:, number] += held(layer.output, 1 + number)
+                cut_counts.passed_on[:, number] += held(layer.output, 1 + number)
 
 
 @cache

@@ -11,9 +11,9 @@ from fedsnn.learning.layout import Layout, Vector
 from fedsnn.learning.loop import MinibatchLearner
 from fedsnn.learning.protocol import Activity, LayerTrace, Scores
 from fedsnn.learning.rule import Rule, Task
+from fedsnn.learning.split.counts import Counts
 from fedsnn.learning.split.engine import SplitEngine, as_array
 from fedsnn.learning.split.layer import Owners
-from fedsnn.learning.split.tally import Counts
 from fedsnn.learning.stack_engine import StackEngine
 from fedsnn.seeds import Seeds
 from fedsnn.snn.model import Model
@@ -101,10 +101,11 @@ class VerticalEngine(SplitEngine):
         return replace(scores, operations=None)  # they would count the synapses between the blocks
 
     def client_activity(self, counts: list[int], updates: int, examples: int) -> Counts:
-        tally, activities = self.tally(counts), []
+        cut_counts, activities = self.cut_counts(counts), []
         for client, block in enumerate(self._blocks):
-            crossed = tally.passed_on[client] * [layer.input.size for layer in block.stack.layers[1:]]
-            own = [tally.inputs[client], *tally.spikes[client], *crossed, 0]  # it has no readout to cross
+            crossed = cut_counts.passed_on[client] * [layer.input.size for layer in block.stack.layers[1:]]
+            # The last count is that of the readout, which a client lacks.
+            own = [cut_counts.inputs[client], *cut_counts.spikes[client], *crossed, 0]
             layers = block.layer_activity([*map(int, own)], updates, examples)
             activities.append([layers[layer.name] for layer in block.stack.layers])
         return as_array(activities)

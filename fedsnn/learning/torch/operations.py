@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from fedsnn.nn import Network
-from fedsnn.nn.base import Report, SpikingModule
+from fedsnn.nn.base import CallReport, SpikingModule
 from fedsnn.snn.operations import Operations, of_kind, total
 
 CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
@@ -76,7 +76,7 @@ class Observed:
         self.backward_products = self.backward_products + dense * inputs.requires_grad
         self.layer_inputs += inputs.numel()
 
-    def count_report(self, module: str, report: Report) -> None:
+    def count_report(self, module: str, report: CallReport) -> None:
         """Count a call of a module of `fedsnn.nn`."""
         for number, operations in enumerate(report.operations):
             self._calls.setdefault((module, number), []).append((report.inputs, operations))

@@ -78,7 +78,7 @@ class TorchOptimiser(Optimiser):
         weights, moments, last_loss, all_counts, steps = self._held
         gradient, start = self._adjusted(weights, corrections), self.parameters.readout_start
         # Clients that have missed rounds have made fewer updates, so each has its own numbers.
-        step, ones = self.numbers(rate, steps.add_(1)[:, None]), torch.ones_like(steps[:, None])
+        step, ones = self.step_constants(rate, steps.add_(1)[:, None]), torch.ones_like(steps[:, None])
         size, readout_size, epsilon = ((ones * own).float() for own in (*step[:2], step.epsilon))
         direction = moments[:, 0].lerp_(gradient, 1 - self.rule.momentum)
         if self.rule.optimizer == "adam":

@@ -89,7 +89,7 @@ class Bridge:
         }
 
 
-class Call(NamedTuple):
+class CallOptions(NamedTuple):
     """What goes with the tensors of a call."""
 
     training: bool
@@ -102,7 +102,7 @@ class CompiledFunction(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        context: Any, bridge: Bridge, call: Call, dense: Tensor, *weights: Tensor
+        context: Any, bridge: Bridge, call: CallOptions, dense: Tensor, *weights: Tensor
     ) -> tuple[Tensor, ...]:
         """Run the batch."""
         inputs = Inputs(

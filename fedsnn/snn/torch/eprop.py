@@ -25,7 +25,7 @@ from torch import Tensor
 from fedsnn.snn.network import PlacedLayer
 from fedsnn.snn.surrogates import Surrogate
 from fedsnn.snn.torch import layers as net
-from fedsnn.snn.torch.ascent import Ascent
+from fedsnn.snn.torch.forward_pass import ForwardPass
 from fedsnn.snn.torch.inputs import carried_in, carry_on
 from fedsnn.snn.torch.network import TorchNetwork, send_back
 from fedsnn.snn.torch.transfers import upload
@@ -116,19 +116,24 @@ class TorchEProp(TorchNetwork):
 
     @torch.enable_grad()
     def forward(self, *inputs: Inputs, span: range | None = None, state: Any = None) -> Run:
-        ascent = self.ascent(inputs)
+        forward_pass = self.new_pass(inputs)
         layers = [Eligibility(layer, self.leaves) for layer in self.stack.layers]
-        for window in windows(ascent.steps, self.options.window):
-            step_weights = self.begin(ascent, inputs, window)
+        for window in windows(forward_pass.steps, self.options.window):
+            step_weights = self.begin(forward_pass, inputs, window)
             for each in layers:
-                signal, before = ascent.heard_by(each.layer), ascent.states.get(each.layer.name)
-                ascent.pass_on(each.layer, each.run(self.options.surrogate, signal, step_weights, before))
-                if window.stop < ascent.steps:
+                signal, before = forward_pass.heard_by(each.layer), forward_pass.states.get(each.layer.name)
+                forward_pass.pass_on(
+                    each.layer, each.run(self.options.surrogate, signal, step_weights, before)
+                )
+                if window.stop < forward_pass.steps:
                     each.advance()
         rates = [leaf(each.rates) for each in layers]
-        heard = [ascent.kept(each.layer, own) for each, own in zip(layers, rates, strict=True)]
+        heard = [forward_pass.kept(each.layer, own) for each, own in zip(layers, rates, strict=True)]
         return Run(
-            [logits[:, None] for logits in self._outputs(heard)], rates, ascent.take_counts(), tape=layers
+            [logits[:, None] for logits in self._outputs(heard)],
+            rates,
+            forward_pass.take_counts(),
+            tape=layers,
         )
 
     @torch.enable_grad()
@@ -172,9 +177,9 @@ class TorchStepwiseEProp(TorchEProp):
 
     @torch.enable_grad()
     def forward(self, *inputs: Inputs, span: range | None = None, state: Any = None) -> Run:
-        ascent, earlier = state or (self.ascent(inputs), None)
-        window, spikes = span or range(ascent.steps), []
-        step_weights = self.begin(ascent, inputs, window)
+        forward_pass, earlier = state or (self.new_pass(inputs), None)
+        window, spikes = span or range(forward_pass.steps), []
+        step_weights = self.begin(forward_pass, inputs, window)
         layers = [Eligibility(layer, self.leaves, traces_rate=False) for layer in self.stack.layers]
         for number, each in enumerate(layers):
             if earlier:
@@ -183,22 +188,22 @@ class TorchStepwiseEProp(TorchEProp):
                 each.traces = [
                     [carried_in(inputs, n, self.device) for n in part] for part in trace_names(each.layer)
                 ]
-            spikes.append(self._run_layer(each, ascent, step_weights))
-        self.carry_neurons_on(ascent, inputs)
-        gives_rates = self.options.gives_rates and len(window) == ascent.steps
+            spikes.append(self._run_layer(each, forward_pass, step_weights))
+        self.carry_neurons_on(forward_pass, inputs)
+        gives_rates = self.options.gives_rates and len(window) == forward_pass.steps
         return Run(
-            outputs=self._outputs([ascent.outputs[each.layer.name] for each in layers]),
+            outputs=self._outputs([forward_pass.outputs[each.layer.name] for each in layers]),
             rates=[net.weighted_rates(each, step_weights) for each in spikes if gives_rates],
-            counts=ascent.take_counts(),
-            step_weights=self.stack.step_weights(window, ascent.steps),
-            state=(ascent, layers),
-            tape=(inputs, spikes, self.regulariser(spikes) @ step_weights, window.stop < ascent.steps),
+            counts=forward_pass.take_counts(),
+            step_weights=self.stack.step_weights(window, forward_pass.steps),
+            state=(forward_pass, layers),
+            tape=(inputs, spikes, self.regulariser(spikes) @ step_weights, window.stop < forward_pass.steps),
         )
 
-    def _run_layer(self, traces: Eligibility, ascent: Ascent, step_weights: Tensor) -> Tensor:
+    def _run_layer(self, traces: Eligibility, forward_pass: ForwardPass, step_weights: Tensor) -> Tensor:
         """Run a layer, and give its spikes, at which autograd will leave their learning signal."""
         layer, surrogate = traces.layer, self.options.surrogate
-        heard, before = ascent.heard_by(layer), ascent.states.get(layer.name)
+        heard, before = forward_pass.heard_by(layer), forward_pass.states.get(layer.name)
         run = traces.run(surrogate, heard.detach(), step_weights, before)
         spikes = leaf(run.spikes)
         if self.options.backprop and layer.source:  # once more, for the way down within each step
@@ -208,7 +213,7 @@ class TorchStepwiseEProp(TorchEProp):
             dynamics = net.Dynamics(layer.neuron, surrogate, through_time=False)
             spikes = net.run_neurons(dynamics, learned, currents, start, loop).spikes
             spikes.retain_grad()
-        ascent.pass_on(layer, run._replace(spikes=spikes))
+        forward_pass.pass_on(layer, run._replace(spikes=spikes))
         return spikes
 
     @torch.enable_grad()

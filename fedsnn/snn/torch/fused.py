@@ -34,17 +34,17 @@ def run_fused(
     if dynamics in unfusable:
         return [], state
     steps = len(currents) // math.ceil(len(currents) / BLOCK_STEPS)  # of a block, so that few are left over
-    form = Form(state[0], recurrent is not None)
+    form = FixedForm(state[0], recurrent is not None)
     blocks = form.packed(currents, len(currents)).split(steps)[: len(currents) // steps]
     carried = tuple(form.packed(part) for part in state)
-    constants = {name: form.entered(form.packed(values)) for name, values in learned.items()}
+    constants = {name: form.as_argument(form.packed(values)) for name, values in learned.items()}
     weights, trains = None if recurrent is None else form.weights(recurrent), []
     try:
         block = _block(dynamics, steps, None if recurrent is None else recurrent.shape[-1])
         # e-prop goes back through one graph several times, which donated buffers would forbid.
         with torch._functorch.config.patch(donated_buffer=False):
-            for some in map(form.entered, blocks):
-                spikes, carried = block(some, tuple(map(form.entered, carried)), constants, weights)
+            for some in map(form.as_argument, blocks):
+                spikes, carried = block(some, tuple(map(form.as_argument, carried)), constants, weights)
                 trains.append(form.unpacked(spikes, steps))
     except Exception as error:  # a fault of the neuron itself will show again in the plain loop
         if isinstance(error, torch.OutOfMemoryError):
@@ -56,7 +56,7 @@ def run_fused(
     return trains, tuple(map(form.unpacked, carried))
 
 
-class Form:
+class FixedForm:
     """The one form in which the compiler meets a layer's tensors, so that it never compiles twice.
 
     Without recurrence, all the neurons of all clients and examples lie along one axis. With it, they are
@@ -81,7 +81,7 @@ class Form:
             tensor = tensor.narrow(axis, 0, 1) if self.sizes[axis] == 1 else tensor
         return tensor.reshape(*steps, *self.shape)
 
-    def entered(self, tensor: Tensor) -> Tensor:
+    def as_argument(self, tensor: Tensor) -> Tensor:
         """A packed tensor as an argument. A state at rest needs no gradient, but would be a second form."""
         tensor = _fresh(tensor).requires_grad_()
         for axis in self.changing:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from fedsnn.snn.network import PlacedLayer, PlacedStack, Synapses
 from fedsnn.snn.torch import layers as net
-from fedsnn.snn.torch.ascent import Ascent
+from fedsnn.snn.torch.forward_pass import ForwardPass
 from fedsnn.snn.torch.inputs import carried_in, carry_on, dense_inputs
 from fedsnn.snn.torch.staging import on_device
 from fedsnn.snn.trainable import Floats, GradientOptions, Inputs, Run, Slopes, Tensors, Trainable, windows
@@ -62,24 +62,26 @@ class TorchNetwork(AutogradNetwork):
     def __init__(self, stack: PlacedStack, options: GradientOptions, device: str = "cpu") -> None:
         self.stack, self.options, self.device = stack, options, device
 
-    def ascent(self, inputs: Sequence[Inputs]) -> Ascent:
-        """A new way up for these clients' examples."""
+    def new_pass(self, inputs: Sequence[Inputs]) -> ForwardPass:
+        """A new forward pass over these clients' examples."""
         first = inputs[0]
         keep = {
             name: on_device(inputs, f"{name}.dropout", partial(_dropout, name), self.device)
             for name in first.dropout
         }
-        ascent = Ascent(self.stack, self.options.surrogate, keep, first.shard.steps, first.training)
+        forward_pass = ForwardPass(
+            self.stack, self.options.surrogate, keep, first.shard.steps, first.training
+        )
         for layer in self.stack.layers if first.carried else ():
-            ascent.states[layer.name] = tuple(
+            forward_pass.states[layer.name] = tuple(
                 carried_in(inputs, name, self.device) for name in state_names(layer)
             )
-        return ascent
+        return forward_pass
 
-    def carry_neurons_on(self, ascent: Ascent, inputs: Sequence[Inputs]) -> None:
+    def carry_neurons_on(self, forward_pass: ForwardPass, inputs: Sequence[Inputs]) -> None:
         """In a stream, store the neurons' state for the next piece."""
         for layer in self.stack.layers if inputs[0].carried else ():
-            for name, part in zip(state_names(layer), ascent.states[layer.name], strict=True):
+            for name, part in zip(state_names(layer), forward_pass.states[layer.name], strict=True):
                 carry_on(inputs, name, part)
 
     def at_rest(self, examples: int) -> dict[str, Floats]:
@@ -93,14 +95,14 @@ class TorchNetwork(AutogradNetwork):
         """The shape of each trace that the rule carries through a stream, for one example."""
         return {}
 
-    def step_outputs(self, tensors: Tensors, ascent: Ascent) -> Tensor:
+    def step_outputs(self, tensors: Tensors, forward_pass: ForwardPass) -> Tensor:
         """The readout at each step of the latest window."""
-        return net.read_out(self.stack.readout, tensors, ascent.outputs[self.stack.layers[-1].name])
+        return net.read_out(self.stack.readout, tensors, forward_pass.outputs[self.stack.layers[-1].name])
 
-    def begin(self, ascent: Ascent, inputs: Sequence[Inputs], window: range) -> Tensor:
+    def begin(self, forward_pass: ForwardPass, inputs: Sequence[Inputs], window: range) -> Tensor:
         """Begin a window of the examples, and give what each of its steps counts towards a rate."""
         is_binary = all(own.shard.values is None for own in inputs)
-        return ascent.begin(
+        return forward_pass.begin(
             window, dense_inputs(inputs, window, self.device), inputs[0].shard.still, is_binary
         )
 
@@ -114,17 +116,17 @@ class TorchNetwork(AutogradNetwork):
 
     @torch.no_grad()
     def infer(self, weights: Tensors, inputs: Inputs) -> Run:
-        ascent, heard = self.ascent([inputs]), torch.zeros(())
+        forward_pass, heard = self.new_pass([inputs]), torch.zeros(())
         rates, outputs = [heard] * len(self.stack.layers), []
-        for step_weights, runs in self._climbs(weights, ascent, inputs):
+        for step_weights, runs in self._run_windows(weights, forward_pass, inputs):
             parts = [net.weighted_rates(run.spikes, step_weights) for run in runs]
             rates = [old + new for old, new in zip(rates, parts, strict=True)]
-            heard = heard + ascent.read_rates(parts[-1], step_weights)
+            heard = heard + forward_pass.read_rates(parts[-1], step_weights)
             if self.options.by_step:
-                outputs.append(self.step_outputs(weights, ascent))
-        self.carry_neurons_on(ascent, [inputs])
+                outputs.append(self.step_outputs(weights, forward_pass))
+        self.carry_neurons_on(forward_pass, [inputs])
         outputs = outputs or [net.read_out(self.stack.readout, weights, heard)[:, None]]
-        return Run([torch.cat(outputs, 1)], rates, ascent.take_counts())
+        return Run([torch.cat(outputs, 1)], rates, forward_pass.take_counts())
 
     @torch.no_grad()
     def record(self, weights: Tensors, inputs: Inputs) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -133,7 +135,7 @@ class TorchNetwork(AutogradNetwork):
         def joined(parts: list[Tensor]) -> np.ndarray:
             return torch.cat(parts, 1)[0].transpose(0, 1).cpu().numpy()
 
-        by_window = (runs for _, runs in self._climbs(weights, self.ascent([inputs]), inputs))
+        by_window = (runs for _, runs in self._run_windows(weights, self.new_pass([inputs]), inputs))
         return [
             (
                 joined([run.spikes != 0 for run in runs]),
@@ -142,13 +144,13 @@ class TorchNetwork(AutogradNetwork):
             for runs in zip(*by_window, strict=True)
         ]
 
-    def _climbs(
-        self, weights: Tensors, ascent: Ascent, inputs: Inputs
+    def _run_windows(
+        self, weights: Tensors, forward_pass: ForwardPass, inputs: Inputs
     ) -> Iterator[tuple[Tensor, list[net.LayerRun]]]:
         """Each window's step weights and runs. Delays reach back, so they need the example in one."""
         has_delays = any(layer.delay for layer in self.stack.layers)
-        for window in windows(ascent.steps, ascent.steps if has_delays else SCORING_WINDOW):
-            yield self.begin(ascent, [inputs], window), ascent.climb(weights)
+        for window in windows(forward_pass.steps, forward_pass.steps if has_delays else SCORING_WINDOW):
+            yield self.begin(forward_pass, [inputs], window), forward_pass.run_layers(weights)
 
 
 class TorchBPTT(TorchNetwork):
@@ -156,17 +158,17 @@ class TorchBPTT(TorchNetwork):
 
     @torch.enable_grad()
     def forward(self, *inputs: Inputs, span: range | None = None, state: Any = None) -> Run:
-        ascent = self.ascent(inputs)
-        step_weights = self.begin(ascent, inputs, range(ascent.steps))
-        rates = [net.weighted_rates(run.spikes, step_weights) for run in ascent.climb(self.leaves)]
+        forward_pass = self.new_pass(inputs)
+        step_weights = self.begin(forward_pass, inputs, range(forward_pass.steps))
+        rates = [net.weighted_rates(run.spikes, step_weights) for run in forward_pass.run_layers(self.leaves)]
         if self.options.by_step:
-            logits = self.step_outputs(self.leaves, ascent)
+            logits = self.step_outputs(self.leaves, forward_pass)
         else:
-            heard = ascent.read_rates(rates[-1], step_weights)
+            heard = forward_pass.read_rates(rates[-1], step_weights)
             logits = net.read_out(self.stack.readout, self.leaves, heard)[:, None]
-        self.carry_neurons_on(ascent, inputs)
+        self.carry_neurons_on(forward_pass, inputs)
         tape = self.regulariser(rates)
-        return Run([logits], rates, ascent.take_counts(), tape=tape, statistics=ascent.statistics)
+        return Run([logits], rates, forward_pass.take_counts(), tape=tape, statistics=forward_pass.statistics)
 
 
 class TorchOTTT(TorchNetwork):
@@ -185,26 +187,28 @@ class TorchOTTT(TorchNetwork):
 
     @torch.enable_grad()
     def forward(self, *inputs: Inputs, span: range | None = None, state: Any = None) -> Run:
-        ascent: Ascent = state or self.ascent(inputs)
-        window, spikes = span or range(ascent.steps), []
-        step_weights = self.begin(ascent, inputs, window)
+        forward_pass: ForwardPass = state or self.new_pass(inputs)
+        window, spikes = span or range(forward_pass.steps), []
+        step_weights = self.begin(forward_pass, inputs, window)
         carried = self.trace_shapes() if inputs[0].carried else {}
-        ascent.traces |= {name: carried_in(inputs, name, self.device) for name in carried}
+        forward_pass.traces |= {name: carried_in(inputs, name, self.device) for name in carried}
         loops: list[tuple[Tensor, Tensor]] = []
         for layer in self.stack.layers:
-            run = self._run(layer, ascent, ascent.heard_by(layer).expand(-1, len(window), -1, -1), loops)
-            ascent.pass_on(layer, run)
+            run = self._run(
+                layer, forward_pass, forward_pass.heard_by(layer).expand(-1, len(window), -1, -1), loops
+            )
+            forward_pass.pass_on(layer, run)
             spikes.append(run.spikes)
-        self.carry_neurons_on(ascent, inputs)
+        self.carry_neurons_on(forward_pass, inputs)
         for name in carried:
-            carry_on(inputs, name, ascent.traces[name])
-        gives_rates = self.options.gives_rates and len(window) == ascent.steps
+            carry_on(inputs, name, forward_pass.traces[name])
+        gives_rates = self.options.gives_rates and len(window) == forward_pass.steps
         return Run(
-            outputs=[self.step_outputs(self.leaves, ascent)],
+            outputs=[self.step_outputs(self.leaves, forward_pass)],
             rates=[net.weighted_rates(each, step_weights) for each in spikes if gives_rates],
-            counts=ascent.take_counts(),
-            step_weights=self.stack.step_weights(window, ascent.steps),
-            state=ascent,
+            counts=forward_pass.take_counts(),
+            step_weights=self.stack.step_weights(window, forward_pass.steps),
+            state=forward_pass,
             tape=(self.regulariser(spikes) @ step_weights, loops),
         )
 
@@ -216,10 +220,14 @@ class TorchOTTT(TorchNetwork):
             of_trace.backward(currents.grad)
 
     def _run(
-        self, layer: PlacedLayer, ascent: Ascent, signal: Tensor, loops: list[tuple[Tensor, Tensor]]
+        self,
+        layer: PlacedLayer,
+        forward_pass: ForwardPass,
+        signal: Tensor,
+        loops: list[tuple[Tensor, Tensor]],
     ) -> net.LayerRun:
         """A recurrent trace is known only after the run. So `loops` gets its currents, and the true ones."""
-        tensors, traces, path = self.leaves, ascent.traces, layer.input.linear_part
+        tensors, traces, path = self.leaves, forward_pass.traces, layer.input.linear_part
 
         def of_trace(synapses: Synapses, weights: Tensor, signal: Tensor) -> Tensor:
             """The currents that the signal's trace would cause."""
@@ -233,7 +241,7 @@ class TorchOTTT(TorchNetwork):
         traced = of_trace(path, weights, signal)
         currents = net.transmit(path, weights.detach(), signal) + (traced - traced.detach())
         currents = net.with_bias(layer, tensors, currents)
-        start = ascent.states.get(layer.name) or net.at_rest(layer, signal)
+        start = forward_pass.states.get(layer.name) or net.at_rest(layer, signal)
         dynamics = net.Dynamics(layer.neuron, self.options.surrogate, through_time=False)
         learned = net.learned_constants(layer, tensors)
         run = net.run_neurons(dynamics, learned, currents, start, None if loop is None else loop.detach())

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 Counts = NDArray[np.int64]
 
 
-class Tally(NamedTuple):
+class CutCounts(NamedTuple):
     """Views of the end of a run's counts, with the client as their first axis."""
 
     uplink_bytes: Counts
@@ -25,6 +25,6 @@ class Tally(NamedTuple):
 
     @classmethod
     def within(cls, counts: Counts, clients: int, layers: int) -> Self:
-        """The tally at the end of these counts."""
+        """The views into a run's counts."""
         rows = counts[-cls.size(clients, layers) :].reshape(clients, -1)
         return cls(rows[:, 0], rows[:, 1], rows[:, 2], rows[:, 3 : 3 + layers], rows[:, 3 + layers :])

@@ -20,7 +20,7 @@ PATCH = 4  # the side of the squares within which a simulated picture is alike
 SCALE_STEP = 2 ** (1 / 8)
 
 
-def wake_layers(stack: PlacedStack, tensors: dict[str, np.ndarray], record: Record) -> None:
+def rescale_silent_layers(stack: PlacedStack, tensors: dict[str, np.ndarray], record: Record) -> None:
     """If any layer is silent, scale up in turn each whose potentials spread by less than `init_gain`."""
     records = record(tensors)
     if all(spikes.mean() >= SILENT_RATE for spikes, _ in records):

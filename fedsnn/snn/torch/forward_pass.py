@@ -1,4 +1,4 @@
-"""A batch's way up through the layers of a stack in torch, which all rules and `fedsnn.nn` share."""
+"""The forward pass of a stack in torch, which all rules and `fedsnn.nn` share."""
 
 from collections.abc import Mapping
 
@@ -11,8 +11,8 @@ from fedsnn.snn.torch import layers as net
 from fedsnn.snn.torch.transfers import constant
 
 
-class Ascent:
-    """The layers' states between windows, the batch's dropout, and what is counted on the way.
+class ForwardPass:
+    """One batch's forward pass, window by window. It holds the layers' states, and counts their spikes.
 
     `keep` has the factors of dropout by layer, as clients × examples × neurons.
     """
@@ -69,7 +69,7 @@ class Ascent:
         if layer is self.stack.layers[-1]:
             self._count_crossings(self.stack.readout, layer.name)
 
-    def climb(self, tensors: net.Tensors) -> list[net.LayerRun]:
+    def run_layers(self, tensors: net.Tensors) -> list[net.LayerRun]:
         """Run all layers through the window, in a way that autograd follows."""
         runs = []
         for layer in self.stack.layers:

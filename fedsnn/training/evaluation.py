@@ -31,7 +31,7 @@ def counted(setup: Setup, schedule: Schedule, counts: costs.Counts) -> dict[str,
     return costs.named(counts.tolist(), setup.engine.uncounted if is_counted else costs.COUNTED)
 
 
-class Assessment:
+class Evaluation:
     """Making one notes how the trial stands. `complete` scores the model, and can run beside the training."""
 
     def __init__(self, setup: Setup, schedule: Schedule) -> None:
