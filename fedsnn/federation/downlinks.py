@@ -32,7 +32,7 @@ class Downlinks:
 
     @cached_property
     def _followed(self) -> dict[int, tuple[Vector, Vector]]:
-        """By the id of the old weights, which it holds too, so that the id stays theirs."""
+        """The old and the new weights, by the old ones' id. Holding those keeps the id from being reused."""
         return {}
 
     def model(self, client: int, spec: FederationSpec) -> tuple[Update, Vector]:

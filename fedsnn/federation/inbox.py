@@ -10,7 +10,7 @@ from fedsnn.federation.spec import ClientNetwork, FederationSpec
 from fedsnn.federation.update import Sum, Update
 from fedsnn.learning.layout import Layout, Vector
 
-MOST_HELD = 4  # so few updates are summed without spreading them over a whole vector, which the cache lacks
+MOST_HELD = 4  # up to so many updates are summed directly, which saves a pass over a whole vector
 
 
 class Inbox:

@@ -90,7 +90,7 @@ class Report:
 
 
 class Clients(Protocol):
-    """A schedule's hold on the clients, wherever they are."""
+    """The interface through which a schedule reaches the clients, wherever they are."""
 
     def run(self, orders: Sequence[Order]) -> Iterator[Report]:
         """Have the orders carried out, and yield their reports in the same order."""

@@ -83,7 +83,7 @@ class Replica:
         self.learner.set_parameters(weights)
 
     def _confirm(self, heard: bool, final: bool = True) -> None:
-        """What the server has not heard belongs in the weights, and what it has heard does not."""
+        """Put the last message back into the weights if it was lost, or take it out again if it arrived."""
         if self.unconfirmed is None:
             return
         if heard == self._put_back:

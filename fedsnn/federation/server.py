@@ -191,7 +191,7 @@ class Server:
         return change
 
     def _disturbed(self, selection: Selection, total: Vector) -> Vector:
-        """Buffers are no part of the signal: they neither set its power nor get its noise."""
+        """The sum after the channel's noise. Buffers neither set the signal's power nor get noise."""
         is_signal = np.ones(len(total), bool)
         is_signal[self._selector.buffer_slots] = False
         received = self.spec.channel.disturb(total[is_signal], self.context("channel"))

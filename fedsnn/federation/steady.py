@@ -28,7 +28,7 @@ from fedsnn.learning.layout import Layout
 
 # Beyond these, a round's arithmetic outweighs its bookkeeping.
 MOST_CLIENTS, MOST_BYTES = 32, 64 << 20
-LARGEST = 3e38  # value that the passes take for sound, where there is no guard
+LARGEST = 3e38  # stands in for guard.limit where the guard is off
 
 Meet = Callable[[], bool]  # waits until the server has held the round, and says whether it has
 
@@ -50,10 +50,10 @@ class Stretch:
 
 
 class SteadyClients(Protocol):
-    """A schedule's hold on clients whose memory it may share."""
+    """The interface to clients that may share memory with the server."""
 
     def shared_memory(self, length: int) -> Bytes | None:
-        """So many bytes that every client can see, or None if there are none such."""
+        """A buffer of so many bytes that every client can see, or None if they cannot share one."""
 
     def train_steadily(self, stretch: Stretch, memory: Bytes, meet: Meet) -> None:
         """Have all the clients carry out a stretch. `meet` is called whenever all have trained."""

@@ -19,7 +19,7 @@ def updates_in_epochs(epochs: Fraction, examples: int, example_steps: Fraction, 
 
 @dataclass(kw_only=True)
 class Timetable:
-    """A trial's clock, which counts one client's steps: under `local_epochs`, a client's of the mean size."""
+    """A trial's clock. It counts the steps of one client, which under `local_epochs` has a mean shard."""
 
     steps: int
     steps_per_update: int
@@ -38,7 +38,7 @@ class Timetable:
 
     @property
     def rounds(self) -> int:
-        """How many there are. The last may be short."""
+        """The number of rounds. The last may be short."""
         return -(-self.updates // self.tau)
 
     def round_updates(self, index: int) -> range:

@@ -10,10 +10,11 @@ from fedsnn.seeds import Seeds
 
 
 class Lanes:
-    """A shard's recordings, cut into pieces and laid in a ring, around which evenly spaced lanes move.
+    """The batches of a stream. Each row of a batch is a *lane*, which reads the recordings piece by piece.
 
-    The number of local updates is all the state that it needs. A recording's last piece may be short, and is
-    then filled with silent steps that have no target.
+    The recordings are shuffled and joined into a ring, and the lanes start evenly spaced around it. So their
+    places follow from the number of local updates. A recording's last piece may be short, and is then filled
+    with silent steps that have no target.
     """
 
     def __init__(self, shard: Spikes, lanes: int, steps: int, seeds: Seeds) -> None:

@@ -123,7 +123,7 @@ class MinibatchEngine(Engine):
 
     @cached_property
     def _other_network(self) -> Trainable:
-        """It runs the weights that a loss asks about, while the first still holds its record."""
+        """A second network, for the weights that a loss runs while the first still holds its record."""
         return self.new_network()
 
     def _run_other(self, weights: Vector, inputs: Inputs) -> Run:
@@ -328,7 +328,7 @@ class StreamLearner(MinibatchLearner):
         return Batch(inputs, self.briefing, 1 / len(pieces), self.other_counts, beginning)
 
     def _examples_seen(self, updates: int) -> int:
-        """The counts of operations take a piece for an example."""
+        """The pieces so far, since the counts of operations take a piece for an example."""
         return updates * self.engine.rule.batch
 
     def state(self) -> State:

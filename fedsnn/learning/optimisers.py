@@ -41,11 +41,11 @@ class Memory:
         return {"weights": self.weights, "moments": self.moments, "loss": np.array(self.loss)}
 
     def leave_device(self) -> None:
-        """It lies on the host."""
+        """Do nothing, since its arrays lie on the host."""
 
 
 class StepConstants(NamedTuple):
-    """The numbers of one step, with the correction for means that start at 0 folded in."""
+    """The constants of one step of the optimiser, with Adam's bias correction folded in."""
 
     size: float
     readout_size: float
@@ -91,7 +91,7 @@ class Optimiser(ABC):
         self.rule, self.parameters = rule, parameters
 
     def memory(self, parameters: Vector, shard: Spikes, counts: int) -> Memory:
-        """A new client's, for runs with so many counts."""
+        """The memory of a new client, whose network's runs have so many counts."""
         return Memory(parameters, self.rule.moments, counts)
 
     @abstractmethod
@@ -111,7 +111,7 @@ class Optimiser(ABC):
         """A copy of one client's weights, as the network takes them. The next call may overwrite it."""
 
     def step_constants(self, rate: float, update: Any) -> StepConstants:
-        """Those of a client's `update`, counted from 1, or of a tensor of such counts."""
+        """The constants of a client's local update. `update` counts from 1, and may be a tensor."""
         rule, parameters = self.rule, self.parameters
         root_of: Any = getattr(type(update), "sqrt", math.sqrt)
         spread = root_of(1 - SQUARE_DECAY**update) if rule.optimizer == "adam" else 1.0

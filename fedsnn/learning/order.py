@@ -31,7 +31,7 @@ class ExampleOrder:
 
 
 class RecordingOrder(ExampleOrder):
-    """The same with whole recordings shuffled, so that the examples of each still follow on.
+    """An order in which whole recordings are shuffled, so that the examples of each still follow on.
 
     It begins at a random example, or a stateless client would only ever hear the start of a recording.
     """

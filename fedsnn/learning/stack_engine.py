@@ -88,7 +88,7 @@ class StackEngine(MinibatchEngine):
             self.notice = f"The network runs on torch, which is several times slower: {obstacle}."
 
     def _steps_to_run(self, examples: Task | Spikes) -> int:
-        """A network without state gives the same answer at each step of a static input, so it runs one."""
+        """The steps to simulate. One is enough for a static input to a network without state."""
         return 1 if self.stack.is_stateless and examples.still else examples.steps
 
     def _shortened(self, examples: Spikes) -> Spikes:
@@ -104,7 +104,7 @@ class StackEngine(MinibatchEngine):
 
     @cached_property
     def _long_network(self) -> Trainable:
-        """Without learning, a stream need not pause after each short piece."""
+        """The network that scores a stream. It does not learn, so it can run many steps at a time."""
         return self._network_for(dataclasses.replace(self._as_run, steps=ANSWERING_STEPS))
 
     def _network_for(self, task: Task) -> Trainable:

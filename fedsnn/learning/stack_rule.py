@@ -36,7 +36,7 @@ class StackRule(MinibatchRule):
 
     @abstractmethod
     def network(self, stack: PlacedStack, task: Task, compiled: bool) -> Trainable:
-        """The stack with this rule's way back."""
+        """The stack as a network whose backward pass is this rule's."""
 
     @abstractmethod
     def window_steps(self, task: Task, compiled: bool) -> int:
@@ -44,10 +44,10 @@ class StackRule(MinibatchRule):
 
     @abstractmethod
     def layer_macs(self, layer: PlacedLayer, first: bool, task: Task) -> int:
-        """Those for one example's gradient of a layer, beyond one for each synapse that an event crosses."""
+        """The MACs of a layer's gradient for one example, beyond one for each synapse that is crossed."""
 
     def readout_macs(self, layers: Sequence[PlacedLayer], task: Task) -> int:
-        """Those for one example's learning signals, and for the gradient of its readouts."""
+        """The MACs of one example's learning signals, and of the gradient of its readouts."""
         return 2 * layers[-1].readout.fan_in * task.classes
 
     def options(self, stack: PlacedStack, task: Task, compiled: bool) -> GradientOptions:

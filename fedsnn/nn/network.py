@@ -156,9 +156,8 @@ class Network(SpikingModule):
         for layer in self.stack.layers:
             if layer.recurrent:  # so that no synapse grows from a neuron onto itself
                 tensors[layer.recurrent.name] = tensors[layer.recurrent.name].clone().fill_diagonal_(0)
-        return tensors | {
-            name: tensors[name].clone() for name in self.stack.statistics
-        }  # a call changes those
+        # The statistics are copied, since a call in training changes them.
+        return tensors | {name: tensors[name].clone() for name in self.stack.statistics}
 
     def _checked(self, inputs: Tensor, like: Tensor) -> Tensor:
         """The inputs as examples × steps × inputs, of the weights' type."""

@@ -102,7 +102,7 @@ class LongSteps(Neuron):
 
     @property
     def variables(self) -> int:  # type: ignore[override]
-        """Those of the neuron itself."""
+        """The number of state variables, which is that of the wrapped neuron."""
         return self.long.variables
 
     @property

@@ -152,7 +152,7 @@ class Plan:
         return timetable_of(config, task, steps, tau, lr)
 
     def _fuses(self, config: Config) -> bool:
-        """It depends on neither the workers nor the groups, since fusing may change the rounding."""
+        """Whether to fuse. That may change the rounding, so it must not depend on the workers or groups."""
         if config.fuse is True and not has_compiler():
             raise UsageError(
                 "fuse=true needs a C++ compiler. Install g++, or name yours in the variable CXX."
@@ -169,7 +169,7 @@ class Plan:
         return repays_fusing(loop_work(steps, layers, batch * neurons, task.device))
 
     def _test_interval(self, config: Config) -> int:
-        """In steps. By default a tenth of the run, in whole rounds where rounds are that frequent."""
+        """The steps between evaluations. By default a tenth of the run, in whole rounds where those fit."""
         timetable = self.timetable
         if config.test_rounds is not None:
             return config.test_rounds * timetable.tau * timetable.steps_per_update
@@ -240,6 +240,7 @@ class Plan:
         self.validation = self.scorable(self.validation_split, self.validation)
 
     def scorable(self, split: str, indices: NDArray[np.int64]) -> NDArray[np.int64]:
+        """These examples of a split, without those that `leave_out` has named."""
         return indices[~np.isin(indices, self.left_out.get(split, indices[:0]))]
 
     @cached_property
@@ -253,7 +254,7 @@ class Plan:
 
     @cached_property
     def evaluation_sets(self) -> dict[str, Spikes]:
-        """By split: the reported one, and the validation split if that is another."""
+        """The examples to score, by split: the reported one, and the validation split if that is another."""
         has_whole_model = not (self.config.federation.is_remote and self.config.strategy.keeps_tensors)
         if not (len(self.scored[1]) and has_whole_model):
             return {}

@@ -65,7 +65,7 @@ class Disclosure:
 
     @cached_property
     def largest_answer(self) -> int:
-        """In bytes. Listing a value's position, or coding it badly, at most doubles it."""
+        """The most bytes that an answer may have. A position or a poor code at most doubles a value's."""
         parts = sum(dtype.itemsize * int(np.prod(shape)) for dtype, shape in self._own_parts.values())
         return 8 * self.description.spec.whole.selector.layout.size + parts + SLACK_BYTES
 

@@ -43,7 +43,7 @@ class Line:
 
 
 class Hub:
-    """Listens for one run's sites. `welcomes` has what each is told, and `limit` bounds an answer."""
+    """The gRPC server of one run. `welcomes` has what each site is told, and `limit` bounds an answer."""
 
     def __init__(self, folder: ServerFolder, listen: str, welcomes: Mapping[str, bytes], limit: int) -> None:
         self._folder, self._welcomes, self._limit = folder, welcomes, limit
@@ -180,7 +180,7 @@ class Hub:
             _refuse(stream, name, "it claims another name than that in its certificate")
 
     def _next_request(self, name: str, serial: str, stream: grpc.ServicerContext) -> _Request | None:
-        """None once the site has gone."""
+        """Wait for the next request to this site. Returns None once the site has gone."""
         line = self.lines[name]
 
         def is_due() -> bool:

@@ -1,4 +1,4 @@
-"""The server's hold on its sites, in the place that worker ranks have in a simulation."""
+"""The server's interface to its sites, which take the place of a simulation's worker ranks."""
 
 import time
 from collections.abc import Callable, Mapping, Sequence

@@ -26,7 +26,7 @@ class TrialFiles:
         self._folder = folder
 
     def rounds(self) -> list[int]:
-        """Those whose state is stored, in ascending order."""
+        """The rounds whose state is stored, in ascending order."""
         return sorted(int(path.stem.removeprefix("round_")) for path in self._folder.glob("round_*.bin"))
 
     def read(self, round_index: int | None) -> State:

@@ -32,7 +32,7 @@ class InputScale(NamedTuple):
 
 
 def current_spreads(stack: PlacedStack, scale: InputScale) -> list[float]:
-    """Each layer's. Currents that vary at random add up in squares, and steady ones add up plainly."""
+    """The standard deviation of each layer's currents. Random ones add up in squares, steady ones plainly."""
     spreads = []
     for layer in stack.layers:
         decay, neuron = layer.neuron.typical_decay, layer.neuron

@@ -74,14 +74,14 @@ class Synapses:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """That of the tensor of weights."""
+        """The shape of the tensor of weights."""
         if self.kernel is None:
             return self.pooled.units, self.size
         return self.kernel, self.kernel, self.source.channels, self.size
 
     @property
     def fan_in(self) -> int:
-        """The weights of one neuron."""
+        """The number of weights that one neuron has."""
         return math.prod(self.shape[:-1])
 
     @cached_property
@@ -97,7 +97,7 @@ class Synapses:
 
     @property
     def connections(self) -> int:
-        """Pairs of a source and a neuron that it reaches."""
+        """The number of pairs of a source and a neuron that it reaches."""
         return int(self.reach.sum()) * self.source.channels
 
     @cached_property
@@ -177,7 +177,7 @@ class PlacedLayer:
 
     @property
     def feature_map(self) -> FeatureMap:
-        """Its neurons."""
+        """The shape of its neurons."""
         return self.input.target
 
     @property

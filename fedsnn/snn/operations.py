@@ -28,7 +28,7 @@ def total(parts: Sequence[Operations]) -> Operations:
 def forward_operations(
     stack: PlacedStack, counts: Sequence[Count], values: Count, steps: int = 0, input_steps: int = 0
 ) -> dict[str, Operations]:
-    """Those of each layer, and last of the readout. `values` says whether the inputs carry values.
+    """The operations of each layer, and last of the readout. `values` says whether the inputs carry values.
 
     The dense products need the `steps` of all the examples together, and those in which the inputs were new.
     """
@@ -60,5 +60,5 @@ def loop_synapses(layer: PlacedLayer) -> int:
 
 
 def backward_products(layer: PlacedLayer, steps: int, reaches_input: bool) -> int:
-    """One example's in BPTT: errors cross input synapses at each step, and recurrent ones between steps."""
+    """One example's products in BPTT: errors cross the input synapses at each step, and recurrent ones."""
     return reaches_input * steps * layer.input.connections + (steps - 1) * loop_synapses(layer)

@@ -104,7 +104,7 @@ class GradientOptions:
     carries: bool = False  # whether inputs may come with a state, from which neurons and traces carry on
 
     def rate_strength(self, layer: PlacedLayer) -> float:
-        """The regulariser's on a layer. It averages over places, and spares neurons that do not spike."""
+        """The rate regulariser's factor on a layer: a mean over places, and 0 if the layer does not spike."""
         return self.alpha / layer.feature_map.places if layer.neuron.spiking else 0.0
 
 

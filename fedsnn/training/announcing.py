@@ -14,7 +14,10 @@ RATE_TOLERANCE = 0.01
 
 
 def compare_rates(config: Config, trials: list[dict[str, Any]]) -> None:
-    """Every round has a whole round's budget, however short it is, and a budget is of whole bases."""
+    """Warn if the clients sent at another rate than was asked for.
+
+    That can happen because a short last round has a whole round's budget, and bases are sent whole.
+    """
     asked, used = config.rate, [trial.get("effective_rate") for trial in trials]
     rates = [rate for rate in used if rate is not None]
     if asked and rates and abs(fmean(rates) / asked - 1) > RATE_TOLERANCE:

@@ -14,7 +14,11 @@ Measured = dict[str, float]  # by metric; empty for a client that has nothing to
 
 
 class ClientScores:
-    """That is what `local_test` held out of its shard, its owner's test examples, or its classes'."""
+    """The scores of a model for each client.
+
+    A client is scored on what `local_test` held out of its shard. Without that, it is scored on its owner's
+    test examples, or else on the test examples of its classes.
+    """
 
     def __init__(self, setup: Setup, class_counts: NDArray[np.int64]) -> None:
         plan = setup.plan
@@ -42,7 +46,7 @@ class ClientScores:
     def of_predictions(
         self, clients: list[int], weights: Vector, predictions: NDArray[np.int64]
     ) -> list[Measured]:
-        """For one model, whose predictions on the run's scored examples are known."""
+        """These clients' scores of one model, whose predictions on the run's scored examples are known."""
         if self._setup.held_out or self._examples.targets:
             return [self.of_model(client, weights) for client in clients]
         correct = predictions == self._examples.labels
@@ -60,7 +64,7 @@ class ClientScores:
         return accuracies
 
     def of_model(self, client: int, weights: Vector) -> Measured:
-        """For any model, which is run here."""
+        """One client's scores of any model, which is run here."""
         setup = self._setup
         if setup.held_out:
             held = setup.held_out[client]

@@ -27,12 +27,13 @@ def survey_for(setup: Setup, schedule: Schedule) -> Survey:
 
 
 def counted(setup: Setup, schedule: Schedule, counts: costs.Counts) -> dict[str, int | None]:
+    """Spikes and operations by name, with None for those that this trial does not measure."""
     is_counted = schedule.ledger.is_counted or not schedule.step
     return costs.named(counts.tolist(), setup.engine.uncounted if is_counted else costs.COUNTED)
 
 
 class Evaluation:
-    """Making one notes how the trial stands. `complete` scores the model, and can run beside the training."""
+    """A snapshot of the trial at one step. `complete` scores its model, and can run beside the training."""
 
     def __init__(self, setup: Setup, schedule: Schedule) -> None:
         self._setup, self._config = setup, setup.plan.config
@@ -72,7 +73,7 @@ class Evaluation:
         }
 
     def complete(self, check: Callable[[], None]) -> None:
-        """`check` is called now and then, and may raise."""
+        """Score the model, and fill in the row. `check` is called now and then, and may raise."""
         setup, split = self._setup, self._config.split
         scored: dict[str, list[ModelScore]] = {split: []}  # a server of real sites may have no test set
         for name, examples in self._sets.items():
@@ -125,6 +126,6 @@ class Evaluation:
 
 
 def _mean(values: Iterable[float | None]) -> float | None:
-    """Of those that were measured."""
+    """The mean of the values that are not None."""
     known = [value for value in values if value is not None]
     return fmean(known) if known else None

@@ -25,7 +25,7 @@ class NothingLearned(Unresumable):
 
 
 def outcome(setup: Setup, ledger: Ledger, loss: float | None) -> dict[str, Any]:
-    """The fields of the trial's entry that say so, given its last loss. Raises `NothingLearned`."""
+    """The summary's counts of used and lost updates, and its `diverged`. Raises `NothingLearned`."""
     if not setup.plan.config.federates:
         return dict.fromkeys(("updates_used", "updates_lost", "diverged"))
     used, sent = int(ledger.fates[Fate.USED]), int(ledger.fates.sum())
@@ -46,7 +46,7 @@ def outcome(setup: Setup, ledger: Ledger, loss: float | None) -> dict[str, Any]:
 
 
 def _untrained_loss(setup: Setup) -> float:
-    """On a sample of the scored examples, since that loss hardly depends on them."""
+    """The loss of new weights. It hardly depends on the examples, so a sample of them is enough."""
     examples = setup.plan.evaluation_sets[setup.plan.config.split]
     sample = examples.take(np.arange(0, len(examples), -(-len(examples) // BATCH)))
     weights = setup.engine.initial_parameters(setup.seeds.generator("untrained"))

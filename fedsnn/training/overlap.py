@@ -10,10 +10,9 @@ LONGEST_WAIT_SECONDS = 1.0  # for a better time, since the user waits for the re
 
 
 class PendingEvaluation:
-    """At most one evaluation, which waits, or is being completed in a thread.
+    """The holder of at most one evaluation, which waits or is being completed in a thread.
 
-    With no core to spare, it best runs while the workers score their clients: all the cores then have work
-    that waits for nothing.
+    If no core is spare, the best time for it is while the workers score their own clients.
     """
 
     def __init__(self, check: Callable[[], None]) -> None:

@@ -36,6 +36,7 @@ def record_trial(
     final: Evaluation,
     fields: dict[str, Any],
 ) -> dict[str, Any]:
+    """Save a finished trial's models and predictions, and return its entry for the summary."""
     config, ledger, faults = setup.plan.config, schedule.ledger, schedule.fault_log.faults
     everyone = list(range(setup.plan.clients))
     listed = everyone if len(everyone) <= MOST_LISTED else np.flatnonzero(ledger.local_updates).tolist()
@@ -192,9 +193,8 @@ def _save_personal_models(
     ):
         assert own is not None
         models[client] = own
-        if (
-            not spec.strategy.trains_second_model
-        ):  # its own tensors, with the last global values of the shared ones
+        if not spec.strategy.trains_second_model:
+            # Its own tensors, with the last global values of the shared ones.
             models[client] = schedule.server.weights.copy()
             models[client][spec.whole.personal] = own[spec.whole.personal]
     if models:

@@ -151,7 +151,7 @@ def _private_logging(config: Config) -> Iterator[HeldLines | None]:
 
 
 class Run:
-    """Making one finds every mistake that can be found before a file is written."""
+    """A run that is about to start or resume. The constructor finds all the mistakes that it can."""
 
     def __init__(
         self, config: Config, folder: RunFolder, workers: Workers, begun: dict[str, Any] | None = None
@@ -251,7 +251,7 @@ class Run:
 
     @contextlib.contextmanager
     def _clients(self, stop: StopRequest) -> Iterator[Cluster | RemoteClients]:
-        """The hold on the clients, which are told when the block has ended well."""
+        """Connect to the clients for the block, and tell them if it ends well."""
         config = self.plan.config
         if isinstance(config.federation, RemoteFederation):
             with contextlib.closing(config.federation.connect(self.first, stop)) as sites:

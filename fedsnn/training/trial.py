@@ -233,7 +233,7 @@ class Trial:
             monitor.on_evaluation(self.progress)
 
     def _save(self) -> None:
-        """The header's keys are the checkpoint's format."""
+        """Write a checkpoint. The header's keys are part of its format."""
         self._record_evaluation()
         self.schedule.inspect()
         progress = self.progress

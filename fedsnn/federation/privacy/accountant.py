@@ -28,11 +28,11 @@ class Accountant:
     method: Literal["pld", "rdp"]
 
     def epsilon(self, noise: float, rounds: int) -> float:
-        """Spent in the first `rounds` of them."""
+        """The ε that the first `rounds` spend."""
         return _epsilon(self, noise, rounds, 1.0) if rounds else 0.0
 
     def noise(self, epsilon: float) -> float:
-        """Close to the least at which all the rounds spend no more than `epsilon`."""
+        """About the least noise at which all the rounds spend no more than `epsilon`."""
         return _noise(self, epsilon)
 
 
@@ -78,7 +78,7 @@ def _noise(accountant: Accountant, epsilon: float) -> float:
 
 @cache
 def _library() -> Any:
-    """It loads absl, which closes the stderr that it first saw once that is no longer the current one."""
+    """Import dp-accounting under the real stderr, since its absl would later close any other one."""
     with redirect_stderr(sys.__stderr__):
         import dp_accounting
 

@@ -83,7 +83,7 @@ class PlainNoisySum(NoisySum):
             update.parts[WITHIN] = np.array(is_within)
 
     def receive(self, update: Update, server: ServerContext) -> None:
-        """Sums in float64: in the inbox's float32, one client would change how all the later ones round."""
+        """Add the update in float64. In float32, one client would change how all the later ones round."""
         selection, state = support(server, self.mask_entries), server.state
         # Again, since `uplink.bits` has rounded the values after the client clipped them.
         update.values, _ = clipped(update.values, self.clip(server))

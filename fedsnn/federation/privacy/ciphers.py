@@ -27,7 +27,7 @@ def agreed_keys(private: bytes, publics: Iterable[bytes]) -> list[bytes]:
 
 
 def mask(key: bytes, count: int) -> NDArray[np.uint32]:
-    """Each key makes one mask, so the nonce can be fixed."""
+    """So many random words from a key. Each key makes only one mask, so the nonce can be fixed."""
     stream = Cipher(algorithms.ChaCha20(key, bytes(16)), None).encryptor()
     return np.frombuffer(stream.update(bytes(4 * count)), "<u4")
 

@@ -22,7 +22,7 @@ def clipped(values: Vector, bound: float) -> tuple[Vector, bool]:
 
 
 def keep_only_values(update: Update) -> None:
-    """The header would tell the shard's size, and nothing bounds or hides further parts."""
+    """Take the shard's size out of an update, and refuse further parts, which nothing would protect."""
     if update.parts:
         raise UsageError(
             f"A stage sends the part {next(iter(update.parts))!r}, which privacy and secure_sum cannot "

@@ -108,7 +108,7 @@ class MaskedSum(Protocol):
             server.state["heard"][update.client] = True
 
     def after_sending(self, heard: list[int], ask: Ask, server: ServerContext) -> None:
-        """Leaves in `heard` only those whose updates count, so that the others keep their residuals."""
+        """Unmask the sum. `heard` keeps only the clients in it, so that the others keep their residuals."""
         state = server.state
         heard[:] = np.flatnonzero(state["heard"]).tolist()
         is_enough = len(heard) >= max(len(state["cohort"]) // 2 + 1, self.least_clients)
@@ -117,7 +117,7 @@ class MaskedSum(Protocol):
             state["heard"][:] = False
 
     def _unmask(self, heard: set[int], ask: Ask, state: State) -> bool:
-        """Takes every mask off the sum, unless some secret has too few shares left."""
+        """Take every mask off the sum. Returns False if some secret has too few shares left."""
         graph, threshold = self._graph(state["cohort"]), self.threshold(len(state["cohort"]))
         questions: dict[int, State] = {
             client: {"heard": np.array([other for other in graph[client] if other in heard], np.int32)}
@@ -213,7 +213,7 @@ def _share_secrets(client: ClientContext) -> State:
 
 
 def _hand_over_shares(heard: set[int], client: ClientContext) -> State:
-    """Never both of one client's shares, which would unmask it. So a client answers only once."""
+    """One share for each neighbour. Both would unmask that neighbour, so a client answers only once."""
     own = client.scratch
     keys = dict(zip(own["neighbours"].tolist(), own.pop("agreed"), strict=True))
     shares = {client.client: own["own_shares"][: shamir.SHARE_BYTES].tobytes()}
@@ -226,7 +226,7 @@ def _hand_over_shares(heard: set[int], client: ClientContext) -> State:
 def _add_pair_masks(
     words: NDArray[np.uint32], client: int, private: bytes, publics: dict[int, NDArray[np.uint8]]
 ) -> None:
-    """Of each pair, the lower client adds the mask and the higher one subtracts it."""
+    """Apply the mask of each pair of clients: the lower one adds it, and the higher one subtracts it."""
     keys = ciphers.agreed_keys(private, map(bytes, publics.values()))
     for other, key in zip(publics, keys, strict=True):
         if client < other:

@@ -74,7 +74,7 @@ class DownlinkTracker:
         return orders, downlinks
 
     def _send_models(self, orders: list[Order], downlinks: Downlinks) -> set[int]:
-        """Returns the clients that the model does not reach."""
+        """Put the whole model into these orders, and return the clients that it does not reach."""
         spec, on_demand = self.spec, self.on_demand
         wanted = {spec.network_of(order.client) for order in orders}
         bits = spec.downlink_bits if on_demand else None

@@ -28,15 +28,15 @@ Sizes = NDArray[np.int64]  # of each client's shard
 
 
 class Schedule(ABC):
-    """A trial's way through time. Events go by the run's clock and the clients' order alone.
+    """The loop of rounds in one trial. Events depend only on the run's clock and the clients' order.
 
-    A kind of federation writes `advance`: it makes an `Order` for each client, has them `carry_out`, and
-    lets the `server` read and hear their updates.
+    A subclass writes `advance`, which makes an `Order` for each client, passes those to `carry_out`, and
+    gives the updates to the `server`.
     """
 
     stores_rounds: ClassVar[bool] = False  # whether each round gets a checkpoint before anything sees it
     metrics: dict[int, ClientMetrics]  # each client's answer to the last survey
-    _weight_sum: np.ndarray | float  # of the weights that it brought
+    _weight_sum: np.ndarray | float  # of the weights that came with those answers
     _summed: int
 
     def __init__(self, spec: FederationSpec, clients: Clients, weights: Vector, sizes: Sizes) -> None:
@@ -52,9 +52,9 @@ class Schedule(ABC):
         """Train up to this step, which is at most `next_round_step`, and hold the round if it falls there."""
 
     def hurry(self, step: int, stops: Callable[[], bool]) -> None:  # noqa: B027
-        """Pass as many rounds on the way to this step as can be held unwatched, or until `stops` says so.
+        """Hold the rounds before this step by the fast path of `steady.py`, if it applies, until `stops`.
 
-        `advance` must follow, to `next_round_step`.
+        The caller must then `advance` to `next_round_step`.
         """
 
     @property
@@ -69,7 +69,7 @@ class Schedule(ABC):
 
     @property
     def rounds(self) -> int:
-        """How many have been held."""
+        """The number of rounds that have been held."""
         return self.server.rounds
 
     @property
@@ -80,7 +80,7 @@ class Schedule(ABC):
     # Giving out orders.
 
     def local_updates(self) -> NDArray[np.int64]:
-        """How many each client makes in this round, as the participation plans them."""
+        """How many local updates each client makes in this round, as the participation plans them."""
         timetable, sizes, context = self.timetable, self.server.sizes, self.server.context("participation")
         if timetable.local_epochs is None:
             updates = len(timetable.round_updates(self.server.rounds))
@@ -222,7 +222,7 @@ class Schedule(ABC):
         return weights
 
     def seconds(self, report: Report, uplink_bytes: int, downlink_bytes: int) -> float:
-        """How long this client's round takes on the simulated clock, or the slowest's that it reports for."""
+        """How long a client's round takes on the simulated clock. For vertical clients, the slowest one's."""
         self._require_counts()
         assert self.slowness is not None and report.activity is not None
         rows = (
@@ -239,7 +239,7 @@ class Schedule(ABC):
             raise UsageError("The clock needs a rule that counts its operations: override Learner.activity.")
 
     def examples_seen(self) -> float:
-        """How many all clients have trained on. A lasting learner's passes run on from round to round."""
+        """The examples that all the clients have trained on. An epoch may run on into the next round."""
         ledger = self.ledger
         if self.spec.stateless:
             return float(ledger.examples_seen.sum())

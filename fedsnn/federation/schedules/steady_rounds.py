@@ -13,7 +13,7 @@ from fedsnn.federation.update import Update
 
 
 class SteadyRounds:
-    """One trial's board, and the books on the rounds that are held on it."""
+    """The server in steady rounds. It averages on the board, and adds those rounds to the ledger."""
 
     def __init__(self, schedule: Schedule) -> None:
         spec, self._schedule, self._clients = schedule.spec, schedule, cast(SteadyClients, schedule.clients)
@@ -52,7 +52,7 @@ class SteadyRounds:
         return Status(max(status))
 
     def _book(self, rounds: int, sent: int, changed: int) -> None:
-        """Each client has `sent` so many groups in each round, and so many have `changed` in all of them."""
+        """Add rounds to the ledger. A client has `sent` so many groups in each, and `changed` is a total."""
         spec, ledger, tau = self._schedule.spec, self._schedule.ledger, self._schedule.timetable.tau
         selector, synapses, messages = (
             spec.whole.selector,

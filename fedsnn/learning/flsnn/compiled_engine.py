@@ -139,7 +139,7 @@ class CompiledLearner(Learner):
         self.stream.restore(state)
 
     def _stored_arrays(self) -> State:
-        """By their keys in a checkpoint, which must not change."""
+        """The learner's arrays, under their keys in a checkpoint. Those keys must not change."""
         line = self.timeline
         return {
             "weights": self.stored,

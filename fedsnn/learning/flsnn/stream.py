@@ -31,7 +31,7 @@ def step_classes(examples: Spikes) -> NDArray[Any]:
 
 
 class StepSource:
-    """One client's place in its examples."""
+    """The steps that one client is taught, in order. It remembers how far the client has come."""
 
     def __init__(
         self, shard: Spikes, network: GLMNetwork, target_every: int, task: Task, seeds: Seeds
@@ -75,7 +75,7 @@ class StepSource:
         return taught + examples_begun * self._rest
 
     def state(self) -> State:
-        """That place, under the keys of a checkpoint."""
+        """Its position and its random state, under the keys of a checkpoint."""
         return {"taught": np.array(self.taught), "generator": generator_state(self._generator)}
 
     def restore(self, state: State) -> None:

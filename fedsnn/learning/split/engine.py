@@ -85,7 +85,7 @@ class SplitEngine(StackEngine):
         return np.column_stack([cut_counts.uplink_bytes, cut_counts.downlink_bytes, activity.sum(1)])
 
     def cut_counts(self, counts: list[int]) -> CutCounts:
-        """Each client's part of a learner's counts."""
+        """The part of a learner's counts that is kept for each client."""
         return CutCounts.within(np.array(counts), self.clients, len(self.lower))
 
     def client_activity(self, counts: list[int], updates: int, examples: int) -> Counts:

@@ -18,8 +18,8 @@ GRADIENT_BYTES = 4  # float32
 class CutLayer(CompiledLayer):
     """The clients' top layer. In training, the layers above know only what its messages say.
 
-    They hear the decoded spikes, and find the gradient only where a message asks for it. A rule that learns
-    `from_rates` asks for none of those, and gets the gradient by each neuron's firing rate.
+    They get the decoded spikes, and return the gradient only for the neurons and steps that a message marks
+    as `near` the threshold. With `from_rates`, as under e-prop, they return it for each firing rate instead.
     """
 
     cut_counts: CutCounts  # to which the bytes are added

@@ -50,7 +50,7 @@ class CutNetwork(CompiledNetwork):
         return step_weights
 
     def _answer_bytes(self, inputs: Inputs) -> int:
-        """Those of the labels or targets, which a client with whole examples must tell the server."""
+        """The bytes of a batch's labels or targets, which a split client must send to the server."""
         if (targets := inputs.shard.targets) is not None:
             return targets.array[inputs.examples].nbytes
         return len(inputs.examples) * np.min_scalar_type(self.stack.classes - 1).itemsize

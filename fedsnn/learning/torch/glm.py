@@ -106,9 +106,8 @@ class GLMEngine(MinibatchEngine):
         (inputs, hidden), classes = counts, self.task.classes
         arrivals = inputs * self.model.hidden * self.model.bases + hidden * self.hidden_fan_out
         readout = self.model.hidden * classes
-        per_example = (
-            self.kind.learning_macs(self) + 2 * readout
-        )  # the signals, and the readout's own gradient
+        # The readout is crossed twice: by the learning signals, and for its own gradient.
+        per_example = self.kind.learning_macs(self) + 2 * readout
         return Activity(
             input_spikes=inputs,
             hidden_spikes=hidden,

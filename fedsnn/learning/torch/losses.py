@@ -112,7 +112,7 @@ class BatchBriefing(Briefing):
         add_later(self.state[name], tensor.detach())
 
     def _rows(self, tensor: Tensor) -> Tensor:
-        """Always a copy, so that a loss may change it in place."""
+        """The tensor's rows, repeated for each step. It is a copy, so a loss may change it in place."""
         return torch.cat([tensor] * self._steps)
 
 
@@ -151,7 +151,7 @@ def autograd_loss(
 def _targets(
     run: Run, inputs: Sequence[Inputs], class_weights: Floats, device: str
 ) -> tuple[TargetKind, Tensor, Tensor]:
-    """Their kind, the targets as clients × (steps, or 1) × examples (× outputs), and what each counts."""
+    """The targets' kind, the targets as clients × (steps or 1) × examples (× outputs), and their weights."""
     given = inputs[0].shard.targets
     span = run.span if given and given.per_step else range(1)
     assert span is not None
@@ -162,7 +162,7 @@ def _targets(
 
 
 def _whole_targets(inputs: Inputs, class_weights: Floats) -> tuple[Array, Floats]:
-    """One client's, with their factors. For a missing target, a zero stands in that counts for nothing."""
+    """One client's targets, and their weights in the loss. A missing target becomes 0, with the weight 0."""
     if (given := inputs.shard.targets) is None:
         classes = inputs.shard.labels[inputs.examples].astype(np.int64)[None]
         return classes, class_weights[classes]

@@ -54,7 +54,7 @@ class Observed:
         self._calls: dict[object, list[tuple[int, Operations]]] = {}  # by layer: its entries and operations
 
     def operations(self, entries: int) -> Operations:
-        """Those of the forward pass, where the module was given so many entries."""
+        """The operations of the forward pass, where the module's input had so many entries."""
         parts = [Operations(self.zero, self.zero, self.zero)]
         for number, calls in enumerate(self._calls.values()):
             is_input_layer = number == 0 and sum(given for given, _ in calls) == entries

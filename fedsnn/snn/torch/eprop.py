@@ -230,7 +230,7 @@ class TorchStepwiseEProp(TorchEProp):
 
 
 def trace_names(layer: PlacedLayer) -> list[list[str]]:
-    """Those under which a stream carries the traces: for each part of the state, one for each parameter."""
+    """The names under which a stream carries a layer's traces, by part of the state and by parameter."""
     parameters = range(2 + bool(layer.recurrent) + len(layer.positions))
     return [
         [f"{layer.name}.trace{part}.{n}" for n in parameters] for part in range(1 + layer.neuron.variables)

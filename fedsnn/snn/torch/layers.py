@@ -103,9 +103,8 @@ def normalised(
     def aligned(tensor: Tensor) -> Tensor:
         return (tensor[:, window.start : window.stop] if norm.by_step else tensor[:, None])[:, :, None]
 
-    samples = currents.reshape(
-        *currents.shape[:2], -1, norm.shape[-1]
-    )  # clients × steps × samples × channels
+    # Clients × steps × samples × channels.
+    samples = currents.reshape(*currents.shape[:2], -1, norm.shape[-1])
     mean, variance, statistics = aligned(tensors[norm.mean]), aligned(tensors[norm.variance]), {}
     if training:
         count = samples.shape[2] * (1 if norm.by_step else len(window))

@@ -38,9 +38,8 @@ class TorchLeaky(Leaky):
         parts = [last[:, None]]
         for some in values.split(FILTERED_STEPS, 1):
             lags = np.arange(1, some.shape[1] + 1)[:, None] - np.arange(some.shape[1] + 1)
-            shares = np.where(
-                lags < 0, 0, float(self.decay) ** abs(lags)
-            )  # the first column is the last value's
+            # The first column is for the last value.
+            shares = np.where(lags < 0, 0, float(self.decay) ** abs(lags))
             shares[:, 1:] *= 1 - self.decay
             matrix = constant(np.where(shares < 1e-15, 0, shares).astype(np.float32), str(values.device))
             parts.append((matrix @ torch.cat([parts[-1][:, -1:], some], 1).flatten(2)).view_as(some))

@@ -52,7 +52,7 @@ def _dropout(layer: str, inputs: Inputs) -> Floats:
 
 
 def state_names(layer: PlacedLayer) -> list[str]:
-    """Those of the arrays in which a stream carries a layer's latest spikes and its variables."""
+    """The names under which a stream carries a layer's latest spikes and its state variables."""
     return [f"{layer.name}.state{part}" for part in range(1 + layer.neuron.variables)]
 
 
@@ -226,7 +226,11 @@ class TorchOTTT(TorchNetwork):
         signal: Tensor,
         loops: list[tuple[Tensor, Tensor]],
     ) -> net.LayerRun:
-        """A recurrent trace is known only after the run. So `loops` gets its currents, and the true ones."""
+        """Run one layer through the window.
+
+        A recurrent trace is known only afterwards. So `loops` gets the currents that it would cause, with the
+        true currents, whose gradient `backward` passes on to them.
+        """
         tensors, traces, path = self.leaves, forward_pass.traces, layer.input.linear_part
 
         def of_trace(synapses: Synapses, weights: Tensor, signal: Tensor) -> Tensor:
