@@ -17,7 +17,7 @@ from fedsnn.federation.probing import bare_context, probe
 from fedsnn.federation.replica import Replica
 from fedsnn.federation.spec import ClientNetwork, FederationSpec
 from fedsnn.federation.states import nest, unnest
-from fedsnn.federation.update import REPORT, Update
+from fedsnn.federation.update import Update, report_parts
 from fedsnn.federation.wire import parts
 from fedsnn.learning.layout import Vector
 from fedsnn.learning.protocol import Activity, Engine, Learner, Rates, State
@@ -135,7 +135,7 @@ class Client:
             figures = spec.participation.report(
                 self._context("participation", order, weights.copy, **training)
             )
-            update.parts |= {REPORT + name: np.array(value, np.float32) for name, value in figures.items()}
+            update.parts |= report_parts(figures)
         # Buffers travel as they are, so the stages see no difference in them.
         buffers, weights[selector.buffers] = weights[selector.buffers], replica.reference[selector.buffers]
         for name, stage in self._pipeline:

@@ -11,7 +11,7 @@ from fedsnn.federation.accounts.costs import as_counts
 from fedsnn.federation.context import ClientContext
 from fedsnn.federation.orders import Order, Report
 from fedsnn.federation.spec import FederationSpec
-from fedsnn.federation.update import REPORT, Update
+from fedsnn.federation.update import Update, report_parts
 from fedsnn.learning.layout import Vector
 from fedsnn.learning.protocol import Activity, Engine, Scores, State
 
@@ -75,8 +75,7 @@ def probe(spec: FederationSpec, order: Order, shard: Spikes) -> Report:
         firing_rate=scores.hidden_rate,
         signal=float(scores.loss.mean()),
     )
-    figures = {
-        REPORT + name: np.array(own, np.float32) for name, own in spec.participation.probe(context).items()
-    }
-    message = Update(network.selector.nothing, weights[:0], parts=figures)
+    message = Update(
+        network.selector.nothing, weights[:0], parts=report_parts(spec.participation.probe(context))
+    )
     return Report(order.client, update=message, activity=as_counts([activity]))

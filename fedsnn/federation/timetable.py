@@ -56,6 +56,10 @@ class Timetable:
             return self.tau
         return updates_in_epochs(self.local_epochs, examples, self.example_steps, self.steps_per_update)
 
+    def updates_in_round(self, index: int, examples: int) -> int:
+        """The local updates of this round, which may be a short last one, on a shard of this size."""
+        return self.own_updates(examples) if self.local_epochs else len(self.round_updates(index))
+
     def rates(self, first: int, count: int, factor: float) -> Rates:
         """The learning rates of so many local updates. Under `local_epochs`, a round has only one."""
         if self.local_epochs is not None:

@@ -13,6 +13,11 @@ from fedsnn.learning.protocol import State
 REPORT = "report/"  # begins the names of the parts that are statistics for the participation
 
 
+def report_parts(statistics: dict[str, float]) -> State:
+    """A client's statistics for the participation, as parts of its message."""
+    return {REPORT + name: np.array(value, np.float32) for name, value in statistics.items()}
+
+
 class Rounded(NamedTuple):
     """The few bits that an update's synaptic values came from, which are what is sent."""
 

@@ -94,9 +94,8 @@ class Description:
             networks[f"kind {number}"] = kind.network(
                 networks[1.0], config.rule, config.model, task, self.dt_ms
             )
-        hides_sizes = any(Need.SIZES in claims.rules_out for claims in claims_of(config).values())
         is_papers = uplink.sends_weights and budget is not None
-        may_weight = config.federation.weights_by_size and not (hides_sizes or is_papers)
+        may_weight = config.federation.weights_by_size and not (self.hides_sizes or is_papers)
         spec = FederationSpec(
             clients=config.clients,
             networks=networks,
@@ -126,6 +125,11 @@ class Description:
             ),
         )
         return protected(spec, config.privacy, config.secure_sum, self.secret)
+
+    @property
+    def hides_sizes(self) -> bool:
+        """Whether some part of the run keeps the server from using the sizes of the shards."""
+        return any(Need.SIZES in claims.rules_out for claims in claims_of(self.config).values())
 
     @property
     def identity(self) -> dict[str, str]:

@@ -9,7 +9,6 @@ from fedsnn.data import Spikes
 from fedsnn.federation import wire
 from fedsnn.federation.client import Client
 from fedsnn.federation.downlinks import Downlinks
-from fedsnn.federation.needs import Need
 from fedsnn.federation.orders import Delivery, Order
 from fedsnn.federation.privacy import shamir
 from fedsnn.federation.privacy.central import WITHIN, NoisySum
@@ -20,7 +19,6 @@ from fedsnn.federation.server import Server
 from fedsnn.federation.update import Update
 from fedsnn.federation.wire import MalformedMessage
 from fedsnn.learning.protocol import State
-from fedsnn.planning.claims import claims_of
 from fedsnn.planning.description import Description
 
 Schema = dict[str, tuple[np.dtype, tuple[int, ...]]]  # the type and shape of each named array
@@ -37,10 +35,14 @@ class Disclosure:
     @cached_property
     def tells_size(self) -> bool:
         """Whether a site's update says how many examples it has."""
-        strategy, claims = self.description.spec.strategy, claims_of(self.description.config).values()
-        is_hidden = any(Need.SIZES in own.rules_out for own in claims)
+        strategy = self.description.spec.strategy
         counts_updates = strategy.reads_updates and self.description.config.local_epochs is not None
-        return not is_hidden and bool(strategy.weights_clients or counts_updates)
+        return not self.description.hides_sizes and bool(strategy.weights_clients or counts_updates)
+
+    @cached_property
+    def is_masked(self) -> bool:
+        """Whether a site's update is masked for the secure sum."""
+        return any(isinstance(stage, MaskedSum) for stage in self.description.spec.stages)
 
     @cached_property
     def local_noise(self) -> OwnNoise | None:
@@ -73,7 +75,7 @@ class Disclosure:
         """Raise `MalformedMessage` unless an update has just the parts that this run's have."""
         spec, wanted = self.description.spec, dict(self._own_parts)
         votes = any(isinstance(stage, NoisySum) and stage.privacy.adaptive for stage in spec.stages)
-        if any(isinstance(stage, MaskedSum) for stage in spec.stages):
+        if self.is_masked:
             if OVERFLOW in update.parts:
                 raise MalformedMessage("its values are too large for the secure sum")
             selector = spec.whole.selector

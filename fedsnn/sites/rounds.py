@@ -133,8 +133,7 @@ class SiteSchedule(Schedule):
         if not disclosure.tells_size:
             update.examples = 1
         server.sizes[client] = update.examples
-        planned = len(timetable.round_updates(server.rounds))
-        updates = timetable.own_updates(update.examples) if timetable.local_epochs else planned
+        updates = timetable.updates_in_round(server.rounds, update.examples)
         self.ledger.local_updates[client] += updates
         server.label(update, Order(client, updates, step=step))
         return update

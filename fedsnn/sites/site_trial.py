@@ -28,7 +28,7 @@ class SiteTrial:
     def __init__(self, disclosure: Disclosure, index: int, shard: Spikes, files: TrialFiles) -> None:
         self.spec, self.files = disclosure.description.spec, files
         self._disclosure, self._index, self._shard = disclosure, index, shard
-        self._is_masked = any(isinstance(stage, MaskedSum) for stage in self.spec.stages)
+        self._is_masked = disclosure.is_masked
         self._held: tuple[int, Client] | None = None  # the client in memory, after its round
         self._notes = files.read(None)
         self._first_weights = np.zeros(self.spec.whole.engine.layout.size, np.float32)
@@ -90,7 +90,7 @@ class SiteTrial:
         """The site works out for itself how much it trains, and reports nothing but its update."""
         spec, timetable = self.spec, self.spec.timetable
         planned = timetable.round_updates(request.round)
-        updates = timetable.own_updates(len(self._shard)) if timetable.local_epochs else len(planned)
+        updates = timetable.updates_in_round(request.round, len(self._shard))
         order = Order(self._index, updates, updates, begins=True, heard=since == request.heard, sends=True)
         order.round, order.first, order.lr_factor = request.round, planned.start, request.lr_factor
         order.step, order.delivery = timetable.round_step(request.round), Delivery.MODEL
