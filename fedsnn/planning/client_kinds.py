@@ -15,6 +15,7 @@ from fedsnn.learning.layout import Layout
 from fedsnn.learning.minibatch_rule import MinibatchRule
 from fedsnn.learning.rule import Rule, Task
 from fedsnn.settings import Positive, PositiveCount, Settings
+from fedsnn.snn.leak import leak_decay
 from fedsnn.snn.model import Model
 from fedsnn.snn.neurons import Constant, LIFNeuron, Neuron, ReLUNeuron
 from fedsnn.snn.stack import Layered, Stack
@@ -42,8 +43,14 @@ class ClientKind(Settings):
         most = -(-task.steps // factor)
         if (steps := self.steps or most) > most and not is_still:
             raise UsageError(f"client_kinds asks for {steps} steps, and a recording has {most} that long.")
+        if task.per_step and (factor, steps) != (1, task.steps):
+            raise UsageError(
+                "This data has a target at each step, so client_kinds cannot change steps or dt_ms: the "
+                "inputs would no longer line up with their targets."
+            )
         rule = replace(rule, readout_lr_ratio=rule.readout_ratio(model, task))  # as on every other client
-        engine = rule.build(self._stack(model.stack(), factor), replace(task, steps=steps, sample=None))
+        stack = self._stack(model.stack(), factor, task.by_step)
+        engine = rule.build(stack, replace(task, steps=steps, sample=None))
         entries = whole.uplink_entries
         adapt = partial(_resampled, steps=steps, factor=factor)
         return ClientNetwork(
@@ -64,14 +71,15 @@ class ClientKind(Settings):
             )
         return factor
 
-    def _stack(self, stack: Stack, factor: int) -> Stack:
+    def _stack(self, stack: Stack, factor: int, by_step: bool) -> Stack:
         def own(neuron: Neuron) -> Neuron:
             if isinstance(self.neuron, str):
                 neuron = (ReLUNeuron if self.neuron == "relu" else LIFNeuron)(threshold=neuron.threshold)
             return _slower(self.neuron if isinstance(self.neuron, Neuron) else neuron, factor)
 
         layers = tuple(replace(layer, neuron=own(layer.neuron or stack.neuron)) for layer in stack.layers)
-        return replace(stack, layers=layers, readout_decay=stack.readout_decay**factor)
+        decay = leak_decay(stack.readout_decay) if by_step else stack.readout_decay
+        return replace(stack, layers=layers, readout_decay=decay**factor)
 
 
 def _slower(neuron: Neuron, factor: int) -> Neuron:

@@ -11,6 +11,11 @@ from fedsnn.snn.trainable import Array, Floats, Inputs, Run, Slopes, Tensors, Tr
 USUAL_DECAY = 0.8  # it stands in for readout_decay=1, since a stream has no mean over all its steps
 
 
+def leak_decay(readout_decay: float) -> float:
+    """The decay that `model.readout_decay` stands for in a network that answers at each step."""
+    return readout_decay if readout_decay < 1 else USUAL_DECAY
+
+
 class Leaky(Trainable):
     """A network whose outputs u(t) pass through y(t) = decay · y(t−1) + (1 − decay) · u(t).
 
@@ -19,7 +24,7 @@ class Leaky(Trainable):
 
     def __init__(self, network: Trainable, decay: float, readouts: int, outputs: int) -> None:
         self.network, self.chunk, self.shape = network, network.chunk, (readouts, outputs)
-        self.decay = np.float32(decay if decay < 1 else USUAL_DECAY)
+        self.decay = np.float32(leak_decay(decay))
 
     def at_rest(self, examples: int) -> dict[str, Floats]:
         return self.network.at_rest(examples) | {"leak": np.zeros((examples, *self.shape), np.float32)}

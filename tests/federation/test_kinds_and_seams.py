@@ -13,6 +13,7 @@ from fedsnn.planning.setup import Setup
 from tests.data.writers import png_bytes, write_files
 from tests.federation.bench import Bench
 from tests.support import ROOT, interrupting, outcome, tiny_arrays
+from tests.training.signals import source_of, switching
 
 STACK = ("rule=bptt", "rule.batch=2")
 PAGE = (ROOT / "docs/how-to/new-federation.md").read_text(encoding="utf-8")
@@ -148,6 +149,18 @@ def test_kinds_that_change_nothing_give_fedavg(timed, tmp_path):
 def test_kinds_that_cannot_work_are_refused(timed, tmp_path, kind, settings, reason):
     with pytest.raises(fedsnn.UsageError, match=reason):
         fedsnn.train(with_kinds(timed, {}, kind, **settings), tmp_path / "run")
+
+
+@pytest.mark.parametrize("kind", [{"dt_ms": 40}, {"steps": 10}])
+def test_a_kind_cannot_part_the_inputs_from_the_targets_of_their_steps(tmp_path, kind):
+    data = source_of(switching, tmp_path, samples=200, task="classes")
+    with pytest.raises(fedsnn.UsageError, match="line up with their targets"):
+        Setup(Plan(with_kinds(data, {}, kind, stream=True)), 0)
+
+
+def test_a_long_step_keeps_the_time_constant_of_a_streams_readout(timed):
+    spec = Setup(Plan(with_kinds(timed, {}, {"dt_ms": 4}, stream=True)), 0).spec
+    assert [spec.network_of(client).engine.network.decay for client in (0, 1)] == approx([0.8, 0.8**2])
 
 
 @pytest.fixture(scope="module")
