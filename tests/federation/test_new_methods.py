@@ -224,6 +224,14 @@ def test_fedproto_has_no_weights_to_round(run):
         run(*STACK, "strategy=fedproto", "uplink.bits=4")
 
 
+@pytest.mark.parametrize("targets", [{"per_step": True}, {"task": "labels"}, {"task": "values"}])
+def test_fedproto_needs_one_class_for_each_example(targets):
+    sizes = {"inputs": 4, "classes": 2, "steps": 5, "density": 0.2, "seeds": fedsnn.Seeds((0,))}
+    task = fedsnn.Task(**sizes, **targets, objective=fedsnn.FedProto().objective())
+    with pytest.raises(fedsnn.UsageError, match="must have one class"):
+        fedsnn.BPTT().build(fedsnn.LIF(), task)
+
+
 def test_fedbn_says_what_a_model_lacks(run):
     with pytest.raises(fedsnn.UsageError, match="needs a model with batch normalisation"):
         run(*STACK, "strategy=fedbn")

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fedsnn.errors import UsageError
 from fedsnn.federation.context import ClientContext, ServerContext
 from fedsnn.federation.needs import Need
 from fedsnn.federation.strategies.strategy import Strategy
@@ -65,6 +66,14 @@ class NearPrototypes(Objective):
     """The cross-entropy plus lam·‖rates − their class's prototype‖². It also sums the rates by class."""
 
     lam: float
+
+    def check_fits(self, outputs: int, kind: str, per_step: bool) -> None:
+        if kind != "classes" or per_step:
+            raise UsageError(
+                "strategy=fedproto averages the firing rates of each class's examples, so each example "
+                "must have one class. Use strategy=fedper for personal models."
+            )
+        super().check_fits(outputs, "classes", per_step)
 
     def loss(self, logits: "Tensor", labels: "Tensor", briefing: Any) -> "Tensor":
         rates, received = briefing.rates[-1], briefing.received
