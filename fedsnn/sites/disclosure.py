@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from fedsnn.data import Spikes
+from fedsnn.data.targets import TargetCoding, Targets
 from fedsnn.federation import wire
 from fedsnn.federation.client import Client
 from fedsnn.federation.downlinks import Downlinks
@@ -19,6 +20,7 @@ from fedsnn.federation.server import Server
 from fedsnn.federation.update import Update
 from fedsnn.federation.wire import MalformedMessage
 from fedsnn.learning.protocol import State
+from fedsnn.learning.rule import Task
 from fedsnn.planning.description import Description
 
 Schema = dict[str, tuple[np.dtype, tuple[int, ...]]]  # the type and shape of each named array
@@ -57,6 +59,8 @@ class Disclosure:
         if self.local_noise:
             update += f", clipped, with its own noise of {self.local_noise.multiplier:g} times the clip"
         lines = [f"{update}, masked" if config.secure_sum else update]
+        if len(spec.whole.selector.buffers):
+            lines.append("with each update, the model's buffers, such as batch-norm statistics of its data")
         if config.secure_sum:
             lines.append("the secure sum's public keys, and shares of its masks")
         if further := sorted(self._own_parts):
@@ -102,7 +106,7 @@ class Disclosure:
 
     @cached_property
     def _own_parts(self) -> Schema:
-        """The parts that the strategy and the user's stages attach, as one local update on blanks shows."""
+        """The parts that the strategy and the user's stages attach, as a trial update shows."""
         task, spec = self.description.task, self.description.spec
         spec = replace(spec, stages=self.description.config.stages)
         if not (spec.stages or spec.strategy.attaches_parts):
@@ -110,12 +114,21 @@ class Disclosure:
         weights = spec.whole.engine.initial_parameters(spec.seeds.generator("weights"))
         server = Server(spec, weights, np.ones(spec.clients, np.int64), broadcasts=False)
         downlinks = Downlinks([0], models=[server.model(own, None) for own in spec.networks.values()])
-        blanks = Spikes.from_dense(np.zeros((1, task.steps, task.inputs), bool), np.zeros(1, np.int64))
         order = Order(0, 1, 1, begins=True, delivery=Delivery.MODEL, downlinks=downlinks, sends=True)
-        report = Client(spec, 0, blanks, weights).run(order)
+        report = Client(spec, 0, _blank_example(task), weights).run(order)
         assert report.update is not None
         update = wire.opened(report.update, spec.network_of(0).selector)
         return {name: (part.dtype, part.shape) for name, part in update.parts.items()}
+
+
+def _blank_example(task: Task) -> Spikes:
+    """One silent example, with targets of the task's kind that are all 0."""
+    blank = Spikes.from_dense(np.zeros((1, task.steps, task.inputs), bool), np.zeros(1, np.int64))
+    coding = TargetCoding(task=task.task, names=tuple(map(str, range(task.classes))), per_step=task.per_step)
+    if coding.is_one_class:
+        return blank
+    shape = 1, task.steps if task.per_step else 1, coding.width
+    return replace(blank, targets=Targets(coding, np.zeros(shape, np.float32)))
 
 
 def _require(parts: State, wanted: Schema) -> None:

@@ -9,7 +9,7 @@ from fedsnn.data import DataSource
 from fedsnn.errors import DataError
 from fedsnn.files import only_writer
 from fedsnn.names import allowing, modules_named
-from fedsnn.planning.platform import one_thread
+from fedsnn.planning.platform import computing_on, one_thread
 from fedsnn.settings import to_plain
 from fedsnn.sites import require_extra
 
@@ -46,6 +46,7 @@ def join(
         only_writer(path, f"Another site is using {path}.", "Choose another with --folder"),
         allowing([*allow, *modules_named(to_plain(data))]),
         one_thread(),
+        computing_on(device),
     ):
         take_part(own, site := Site(data, path, terms, device))
     assert site.model_path is not None
