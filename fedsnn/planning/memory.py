@@ -129,4 +129,6 @@ def groups_in(room: float, plan: Plan, spec: FederationSpec, largest_shard: int)
     size = 2 ** int(math.log2(max(GROUP_SHARE * room / training, 1)))
     if isinstance(plan.model, TorchModule):  # it runs for one client at a time, in memory that is not known
         size = 1
+    if plan.guarantee:  # in a group, a client's rounding depends on the others, which ε does not cover
+        size = 1
     return Groups(plan.config.group or size, int(RESIDENT_SHARE * room / (learners * (state + shard))))

@@ -32,6 +32,11 @@ class Setup:
         self.notices = config.notices() + self.description.notices + [*filter(None, [self.engine.notice])]
         if is_remote and config.strategy.keeps_tensors:
             self.notices.append("Part of the model stays at each site, so only the sites have whole models.")
+        if plan.guarantee and (config.group or 1) > 1:
+            self.notices.append(
+                f"With group={config.group}, a client's rounding depends on who trains beside it. ε does not "
+                "cover that, and the run may fail to resume. Leave out group for a run that you publish."
+            )
         round_steps = timetable.tau * timetable.steps_per_update
         if config.stateless and round_steps < plan.store.steps and not config.stream:
             self.notices.append(

@@ -7,8 +7,10 @@ import pytest
 import torch
 
 import fedsnn
-from fedsnn.planning.memory import GROUP_SHARE, RESIDENT_SHARE
+from fedsnn.planning.memory import GROUP_SHARE, RESIDENT_SHARE, groups_in
+from fedsnn.planning.plan import Plan
 from fedsnn.planning.platform import computing_on
+from fedsnn.planning.setup import Setup
 from fedsnn.runtime.population import Population
 from tests.learning.fake_gpu import Constructors, FakeGpu
 from tests.learning.minibatch_cases import patterns, task_for
@@ -125,6 +127,19 @@ def test_groups_agree_with_the_cpu_and_a_group_of_one_is_exact(case, train_on, m
     monkeypatch.setattr("fedsnn.runtime.host.device_room", lambda *_: 1)  # every client must leave it
     monkeypatch.setattr("fedsnn.learning.torch.residence.STAGED_BYTES", 1)
     assert sha(train_on("cpu:0", keys)) == sha(in_turn)
+
+
+@pytest.mark.parametrize("privacy", ["central", "local"])
+def test_private_clients_train_alone_unless_a_group_is_asked_for(privacy, data):
+    def size_and_notice(*keys):
+        private = f"privacy={privacy} privacy.noise=1 privacy.public_outline=true device=cuda"
+        plan = Plan(
+            fedsnn.compose("data=hdf5", f"data.source={data.source}", *private.split(), *keys), "cpu:0"
+        )
+        setup = Setup(plan, 0)
+        return groups_in(1e12, plan, setup.spec, 10).size, "ε does not cover that" in " ".join(setup.notices)
+
+    assert (size_and_notice(), size_and_notice("group=4")) == ((1, False), (4, True))
 
 
 @dataclass(frozen=True, kw_only=True)
