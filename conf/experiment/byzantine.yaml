@@ -1,6 +1,6 @@
 # @package _global_
 # The study of Byzantine clients in manh-vnguyen/fl-snn-base-lib, without an attack. Each client sends the
-# gradient of one batch, and the server steps by SGD with momentum. See docs/measurements/networks.md.
+# gradient of one batch, and the server steps by SGD with momentum. See docs/measurements/attacks.md.
 defaults:
   - override /data: mnist
   - override /partition: iid

@@ -19,7 +19,7 @@ COMMANDS = {
     "train": ("[overrides]", "One run, or a sweep with -m"),
     "resume": ("RUN", "Carry an interrupted run or sweep on"),
     "evaluate": ("RUN [overrides]", "Score a saved model on its own test set or on another"),
-    "predict": ("RUN FILE…", "Classify recordings with a saved model, and print CSV"),
+    "predict": ("RUN FILE…", "Print a saved model's answers to recordings, as CSV"),
     "prepare": ("data=… [overrides]", "Download or convert a data set into HDF5"),
     "check": ("FILE", "Describe an HDF5 data set and list its faults"),
     "table": ("RUN_OR_SWEEP…", "Print means and spreads as Markdown, LaTeX or CSV"),

@@ -28,6 +28,7 @@ class Need(Enum):
     SHARED_WEIGHTS = "clients that send their weights"
     WHOLE_NETWORK = "clients that hold the whole network"
     OWN_EXAMPLES = "clients that each train on examples of their own"
+    CLIPS = "examples that start from rest"
     WHOLE_MODEL = "the same whole model in every downlink"
     SIZES = "the shards' sizes"
     MEAN_SIZE = "the size of a mean shard"
@@ -67,7 +68,7 @@ class Claims(NamedTuple):
 
 
 def declares(flag: str) -> Callable[[Hook], Hook]:
-    """Mark a seam's method. A class that defines it thereby sets this flag, unless it gives the flag too."""
+    """Mark a base class's method. A class that defines it thereby sets this flag, unless it gives the flag too."""
 
     def mark(hook: Any) -> Any:
         hook.declares = flag
@@ -83,8 +84,8 @@ class Component(Settings):
     removed: ClassVar[Mapping[str, str]] = {}  # methods that nothing calls, each with what to do instead
 
     def __init_subclass__(cls) -> None:
-        for seam in cls.__mro__[1:]:
-            for name, hook in vars(seam).items():
+        for base in cls.__mro__[1:]:
+            for name, hook in vars(base).items():
                 if flag := getattr(hook, "declares", None):
                     nearest = next(vars(kind) for kind in cls.__mro__ if {name, flag} & vars(kind).keys())
                     if flag not in nearest:

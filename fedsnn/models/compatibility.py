@@ -7,6 +7,7 @@ from pathlib import Path
 from fedsnn.data import DataSource, Folder, Store, encoding_differences
 from fedsnn.data.examples import CUT, sized
 from fedsnn.data.targets import TargetCoding
+from fedsnn.errors import UsageError
 from fedsnn.models.saved_model import SavedModel
 from fedsnn.settings import to_plain
 
@@ -66,8 +67,8 @@ def warn_of_other_steps(model: SavedModel, store: Store) -> None:
         )
 
 
-def warn_of_trained_part(model: SavedModel, data: DataSource) -> None:
-    """Warn if `data` cuts the same signals so that a part that the model was trained on is scored.
+def refuse_trained_part(model: SavedModel, data: DataSource) -> None:
+    """Refuse `data` that cuts the same signals so that a part that the model was trained on is scored.
 
     The model's history cannot tell, since it knows each part of a signal only as it was cut then.
     """
@@ -79,9 +80,9 @@ def warn_of_trained_part(model: SavedModel, data: DataSource) -> None:
     until, start = trained.get("test_from"), scored.get("test_from")
     if len(sources) == 1 and (until or start) and (start or 0) < (until or 1):
         cure = f"Keep data.test_from at {until:g} or above." if until else "Leave data.test_from out."
-        log.warning(
-            "The model was trained on these signals with another split in time, so it may be scored on "
-            f"samples that it has learnt from, which would flatter it. {cure}"
+        raise UsageError(
+            "The model was trained on these signals with another split in time, so it would be scored on "
+            f"samples that it has learnt from. {cure}"
         )
 
 

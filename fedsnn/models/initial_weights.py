@@ -5,7 +5,7 @@ from pathlib import Path
 
 from fedsnn.errors import UsageError
 from fedsnn.learning.layout import Vector
-from fedsnn.models.compatibility import mismatches, warn_of_other_steps, warn_of_trained_part
+from fedsnn.models.compatibility import mismatches, refuse_trained_part, warn_of_other_steps
 from fedsnn.models.history import HISTORY_FILE, History, leave_out_trained
 from fedsnn.models.trials import initial_model, unfinished_notice
 from fedsnn.planning.description import layout_identity
@@ -97,7 +97,7 @@ def check_init_from(first: Setup) -> None:
     if other_inputs:
         log.warning(f"The inputs are not those that init_from was trained on: {'; '.join(other_inputs)}.")
     warn_of_other_steps(model, plan.store)
-    warn_of_trained_part(model, config.data)
+    refuse_trained_part(model, config.data)
     _warn_of_known_local_tests(first)
 
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from fedsnn.data import DataSource, Spikes, Store
 from fedsnn.data.splits import scored_sample
 from fedsnn.errors import UsageError
-from fedsnn.models.compatibility import encoded_for, mismatches, warn_of_other_steps, warn_of_trained_part
+from fedsnn.models.compatibility import encoded_for, mismatches, refuse_trained_part, warn_of_other_steps
 from fedsnn.models.history import History, is_among, leave_out_trained
 from fedsnn.models.own_data import plan_on
 from fedsnn.models.saved_model import SavedModel, Which, load_model
@@ -97,7 +97,7 @@ def evaluate(
         raise UsageError(f"{error} Set data.classes.") from None
     warn_of_other_steps(model, store)
     if data is not None and not is_own:
-        warn_of_trained_part(model, data)
+        refuse_trained_part(model, data)
 
     history = model.history(store if is_own else None)
     places = (_own_examples if is_own else _other_examples)(store, config, split, history)

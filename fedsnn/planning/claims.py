@@ -36,6 +36,8 @@ def _of_learning(config: Any) -> Iterator[tuple[str, Claims]]:
     yield f"the rule {type(rule).__name__}", Claims(set(), lacks)
     if config.objective != Objective():
         yield f"the objective {type(config.objective).__name__}", Claims({Need.OBJECTIVE}, {})
+    if config.stream:
+        yield "stream=true", Claims(set(), {Need.CLIPS: "its neurons carry on from piece to piece"})
     if config.monitor.needs_validation:
         why = "it steers the run by held-out training data"
         yield "monitor.patience or monitor.plateau", Claims(set(), {Need.ISOLATION: why})

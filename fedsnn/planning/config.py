@@ -9,7 +9,6 @@ from typing import Annotated, Any, Literal
 
 from fedsnn.data import DataSource, Digits, LabelPartition, NaturalPartition, Partition
 from fedsnn.data.augmentation import Augmentation
-from fedsnn.data.splits import DEFAULT_VALIDATION
 from fedsnn.errors import UsageError
 from fedsnn.federation.accounts.clock import Clock
 from fedsnn.federation.accounts.costs import Energy
@@ -154,13 +153,6 @@ class Config(Settings):
     @property
     def needs_validation(self) -> bool:
         return self.split == "validation" or self.monitor.needs_validation
-
-    @property
-    def validation_share(self) -> float:
-        """Of the training split, where the data has no validation split of its own."""
-        if self.validation is None:
-            return DEFAULT_VALIDATION if self.needs_validation else 0.0
-        return 0.0 if self.validation == "source" else self.validation
 
     @property
     def hides_shards(self) -> bool:

@@ -1,4 +1,4 @@
-"""The seam for clients that hold their own data, on machines that the server does not control."""
+"""The interface to clients that hold their own data, on machines that the server does not control."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence

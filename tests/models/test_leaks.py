@@ -175,7 +175,7 @@ def test_a_resumed_run_leaves_out_what_it_can_know(noise, tmp_path, caplog, has_
     assert ("cannot be checked" in caplog.text) != has_list
 
 
-def test_an_earlier_split_in_time_of_the_same_signals_is_warned_of(tmp_path, caplog):
+def test_an_earlier_split_in_time_of_the_same_signals_is_refused(tmp_path):
     (folder := tmp_path / "meters").mkdir()
     for name, load in enumerate(np.random.default_rng(0).normal(size=(2, 200))):
         np.savetxt(folder / f"{name}.csv", load, header="load", comments="")
@@ -183,9 +183,7 @@ def test_an_earlier_split_in_time_of_the_same_signals_is_warned_of(tmp_path, cap
     keys = {"rule": fedsnn.EProp(), "model": fedsnn.LIF(hidden=8), "examples": 16}
     run = train(data, tmp_path / "run", **keys).folder
     fedsnn.evaluate(run, replace(data, test_from=0.9))
-    assert "another split in time" not in caplog.text
-    fedsnn.evaluate(run, replace(data, test_from=0.4))
-    assert "Keep data.test_from at 0.8 or above" in caplog.text
-    caplog.clear()
-    train(replace(data, test_from=0.4), tmp_path / "further", init_from=str(run), **keys)
-    assert "another split in time" in caplog.text
+    with pytest.raises(fedsnn.UsageError, match=r"Keep data.test_from at 0.8 or above"):
+        fedsnn.evaluate(run, replace(data, test_from=0.4))
+    with pytest.raises(fedsnn.UsageError, match="another split in time"):
+        train(replace(data, test_from=0.4), tmp_path / "further", init_from=str(run), **keys)

@@ -20,7 +20,7 @@ GROUPS = {
         "eprop": f"rule=EProp {MINIBATCH} model=LIF model.hidden=4",
         "ottt": f"rule=OTTT {MINIBATCH} {TWO_LAYERS}",
         "bptt": f"rule=BPTT {MINIBATCH} {TWO_LAYERS} model.neuron=AdLIFNeuron",
-        "buffers": f"rule=BPTT {MINIBATCH} model=TorchModule model.factory=tests.support.module_with_buffers",
+        "buffers": f"rule=BPTT {MINIBATCH} model=TorchModule model.factory=tests.pairs.options.spiking_module",
         "deep": f"rule=BPTT {MINIBATCH} model=Stack model.layers={DEEP_LAYERS}",
     },
     "engine": {"torch": "engine=torch"},
@@ -121,7 +121,6 @@ REFUSED = [
     ("flsnn", "calibrated", "takes no objective"),
     ("flsnn buffers", "fedper", "has no readout|no synapse is left"),
     ("flsnn buffers", "heterofl", "cannot be narrowed"),
-    ("buffers", "firing_rate", "hidden spikes are counted"),
     ("buffers", HIDDEN, "has buffers"),
     ("paper", "eprop ottt bptt buffers", "needs the gradients of each basis"),
     ("paper", "calibrated", "takes no objective"),
@@ -182,6 +181,7 @@ REFUSED = [
     (REMEMBERING, "stateless gossip central local", "FedDyn|MOON|FedBN|FedProto"),
     ("feddyn", f"fedbuff {SPARSE} erasure air deadline secure_sum", "FedDyn"),
     ("moon fedproto", "flsnn calibrated paper secure_sum", "MOON|FedProto"),
+    ("moon", "stream", "start from rest"),
     ("fedbn", "flsnn eprop ottt bptt stream secure_sum", "needs a model with batch normalisation"),
     ("fedbn", "fedbuff paper", "FedBN"),
     ("fedproto", f"fedbuff {SPARSE} bits step {DOWNLINKS} server_adam air", "FedProto"),
@@ -200,6 +200,13 @@ REASONS = defaultdict(list)
 for ones, others, reason in REFUSED:
     for pair in itertools.product(ones.split(), others.split()):
         REASONS[frozenset(pair)].append(reason)
+
+
+def spiking_module(task):
+    from torch import nn
+
+    hidden = nn.BatchNorm1d(task.steps), nn.Linear(task.inputs, 4), fedsnn.nn.Neurons(fedsnn.LIFNeuron(), 4)
+    return nn.Sequential(*hidden, nn.Flatten(), nn.Linear(4 * task.steps, task.classes))
 
 
 def config_of(data, names):

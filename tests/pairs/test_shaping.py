@@ -45,8 +45,8 @@ def trained(tiny_data, tmp_path_factory):
     return train
 
 
-def test_only_separate_training_has_no_messages_to_shape():
-    assert [other for other, names in PARTNERS.items() if not names] == ["separate"]
+def test_only_separate_training_and_cut_networks_have_no_messages_to_shape():
+    assert [other for other, names in PARTNERS.items() if not names] == ["separate", "split", "vertical"]
 
 
 @pytest.mark.parametrize("other", [other for other, names in PARTNERS.items() if names])

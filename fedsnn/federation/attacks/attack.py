@@ -1,4 +1,4 @@
-"""The seam for an attack."""
+"""The base class of an attack."""
 
 from dataclasses import dataclass
 from typing import ClassVar

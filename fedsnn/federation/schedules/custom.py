@@ -1,4 +1,4 @@
-"""The seam for a kind of federation: a user's own round, whose costs are counted as in any other."""
+"""The base class for a kind of federation: a user's own round, whose costs are counted as in any other."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""The seam for changing what is sent. Clients apply the stages in order, and the server in reverse."""
+"""The base class that changes what is sent. Clients apply the stages in order, and the server in reverse."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from fedsnn.data.targets import TargetKind
+from fedsnn.errors import UsageError
 from fedsnn.federation.context import ClientContext
 from fedsnn.federation.needs import Need
 from fedsnn.federation.strategies.fedavg import FedAvg
@@ -34,7 +36,7 @@ class MOON(FedAvg):
         return {}
 
     def needs(self) -> set[Need]:
-        return super().needs() | {Need.MEMORY}
+        return super().needs() | {Need.MEMORY} | ({Need.CLIPS} if self.mu else set())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +45,13 @@ class Contrastive(Objective):
 
     mu: float
     temperature: float
+
+    def check_fits(self, outputs: int, kind: TargetKind, per_step: bool) -> None:
+        if per_step:
+            raise UsageError(
+                "strategy=moon compares the rates of whole examples, so each must have one target."
+            )
+        super().check_fits(outputs, kind, per_step)
 
     def loss(self, logits: "Tensor", labels: "Tensor", briefing: Any) -> "Tensor":
         import torch

@@ -1,4 +1,4 @@
-"""The seam for a federated method. One half makes the new model, and the other shapes the learning."""
+"""The base class of a federated method. One half makes the new model, and the other guides the clients."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
