@@ -68,7 +68,7 @@ class Claims(NamedTuple):
 
 
 def declares(flag: str) -> Callable[[Hook], Hook]:
-    """Mark a base class's method. A class that defines it thereby sets this flag, unless it gives the flag too."""
+    """Mark a method. A subclass that defines it thereby sets this flag, unless it gives the flag too."""
 
     def mark(hook: Any) -> Any:
         hook.declares = flag

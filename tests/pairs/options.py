@@ -20,7 +20,7 @@ GROUPS = {
         "eprop": f"rule=EProp {MINIBATCH} model=LIF model.hidden=4",
         "ottt": f"rule=OTTT {MINIBATCH} {TWO_LAYERS}",
         "bptt": f"rule=BPTT {MINIBATCH} {TWO_LAYERS} model.neuron=AdLIFNeuron",
-        "buffers": f"rule=BPTT {MINIBATCH} model=TorchModule model.factory=tests.pairs.options.spiking_module",
+        "buffers": f"rule=BPTT {MINIBATCH} model=TorchModule model.factory=tests.pairs.options.own_module",
         "deep": f"rule=BPTT {MINIBATCH} model=Stack model.layers={DEEP_LAYERS}",
     },
     "engine": {"torch": "engine=torch"},
@@ -202,7 +202,7 @@ for ones, others, reason in REFUSED:
         REASONS[frozenset(pair)].append(reason)
 
 
-def spiking_module(task):
+def own_module(task):
     from torch import nn
 
     hidden = nn.BatchNorm1d(task.steps), nn.Linear(task.inputs, 4), fedsnn.nn.Neurons(fedsnn.LIFNeuron(), 4)
