@@ -18,11 +18,11 @@ RESONATORS = "model=adlif model/neuron=resonator model.neuron.decay=[0.5,0.9] mo
 def commands(bench: Bench) -> pd.DataFrame:
     """What are online learning and federation worth on spoken commands, by speaker?"""
     methods = {
-        "online": "num_ite=3",
-        "bptt": "rule=bptt num_ite=1",
-        "centralised": f"{CENTRALISED} local_epochs=13/450 {DENSE} num_ite=1",
+        "online": "",
+        "bptt": "rule=bptt",
+        "centralised": f"{CENTRALISED} local_epochs=13/450 {DENSE}",
     }
-    return bench.methods(methods, "experiment=commands")
+    return bench.methods(methods, "experiment=commands num_ite=3")
 
 
 def layers(keys: str = "") -> str:

@@ -3,7 +3,7 @@
     python -m experiments.studies heartbeats data.source=PATH
 
 The centralised learner makes as many updates as a round's clients each do, on as many steps as they have
-together. It and BPTT get one seed, unless the command has num_ite=3.
+together. It uses BPTT, whose own settings were chosen on validation data.
 """
 
 from collections.abc import Iterator
@@ -19,31 +19,32 @@ from experiments.studies.deep import CENTRALISED
 FIVE_MINUTES = 5 * 60 * 360  # samples
 
 
-def compare(bench: Bench, name: str, lanes: int, for_bptt: str = "") -> pd.DataFrame:
+def compare(bench: Bench, name: str, lanes: int, for_bptt: str) -> pd.DataFrame:
     methods = {
-        "online": "num_ite=3",
+        "online": "",
         "bptt": f"rule=bptt {for_bptt}",
         "centralised": f"{CENTRALISED} rule.batch={lanes} {for_bptt}",
     }
-    return bench.methods(methods, f"experiment={name} num_ite=1")
+    return bench.methods(methods, f"experiment={name} num_ite=3")
 
 
 @study("qtdb")
 def qtdb(bench: Bench) -> pd.DataFrame:
     """What do online learning and federation cost, in finding the parts of a heartbeat?"""
-    return compare(bench, "qtdb", lanes=16, for_bptt="rule.clip_norm=1")
+    own = "rule.surrogate_width=0.35 rule.clip_norm=1 rule.lr=0.005 rule.readout_lr_ratio=6"
+    return compare(bench, "qtdb", lanes=16, for_bptt=own)
 
 
 @study("beijing_air")
 def air(bench: Bench) -> pd.DataFrame:
     """The same for a forecast of air pollution, by station."""
-    return compare(bench, "air", lanes=64)
+    return compare(bench, "air", lanes=64, for_bptt="rule.surrogate_width=0.5")
 
 
 @study("mitbih")
 def heartbeats(bench: Bench) -> pd.DataFrame:
     """The same for ventricular beats, by patient, and after five minutes of learning from each new one."""
-    table = compare(bench, "heartbeats", lanes=36)
+    table = compare(bench, "heartbeats", lanes=36, for_bptt="rule.surrogate_width=0.5")
     runs = table.drop_duplicates("method")
     rows = [
         {"method": method, **row}
