@@ -13,8 +13,6 @@ from experiments import measured
 from fedsnn.cli import COMMANDS, main
 from tests.support import ROOT, interrupting, outcome, sha
 
-pytestmark = pytest.mark.slow
-
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("[de]*/README.md")), *sorted(ROOT.glob("docs/**/*.md"))]
 BLOCK = re.compile(r"(?:as\s`([\w/]+\.\w+)`:\n\n)?```(\w+)\n(.*?)```", re.DOTALL)
 LINK = re.compile(r"(?<!\w)\[[^\]]*\]\((?!http)([^)#\s]*)#?([^)\s]*)\)")
@@ -32,8 +30,15 @@ RUNNABLE = [
         "how-to/streams",
     ),
 ]
+OWN_METHODS = {
+    "balanced.py": "objective._target_=balanced.Balanced",
+    "neediest.py": "participation._target_=neediest.Neediest participation.count=2",
+    "moon.py": "strategy._target_=moon.Moon",
+    "steered.py": "strategy._target_=steered.Steered",
+}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", RUNNABLE)
 def test_a_page_runs_from_top_to_bottom(page, tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -58,23 +63,26 @@ def test_a_page_runs_from_top_to_bottom(page, tmp_path, tmp_path_factory, monkey
     assert commands
 
 
-@pytest.mark.parametrize(
-    ("file", "keys"),
-    [
-        ("balanced.py", "objective._target_=balanced.Balanced"),
-        ("neediest.py", "participation._target_=neediest.Neediest participation.count=2"),
-        ("moon.py", "strategy._target_=moon.Moon"),
-        ("steered.py", "strategy._target_=steered.Steered"),
-    ],
-)
+@pytest.fixture(scope="module")
+def own_modules(tmp_path_factory):
+    """A folder on the import path, and workers that start with it there."""
+    folder = tmp_path_factory.mktemp("modules")
+    with pytest.MonkeyPatch.context() as patch, fedsnn.Workers() as workers:
+        patch.syspath_prepend(folder)
+        pages = "".join(page.read_text(encoding="utf-8") for page in PAGES)
+        for name, _, code in BLOCK.findall(pages):
+            if name in OWN_METHODS:
+                (folder / name).write_text(code, encoding="utf-8")
+        yield folder, workers
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("file", "keys"), OWN_METHODS.items())
 def test_a_method_of_ones_own_is_short_compiled_and_resumes_exactly_on_workers(
-    file, keys, tiny, tmp_path, monkeypatch
+    file, keys, tiny, tmp_path, own_modules
 ):
-    pages = "".join(page.read_text(encoding="utf-8") for page in PAGES)
-    code = {name: code for name, _, code in BLOCK.findall(pages)}[file]
-    assert len(code.splitlines()) <= 25
-    (tmp_path / file).write_text(code, encoding="utf-8")
-    monkeypatch.syspath_prepend(tmp_path)
+    folder, workers = own_modules
+    assert len((folder / file).read_text(encoding="utf-8").splitlines()) <= 25
     common = (*tiny, "rule=eprop", "rule.batch=2", "tau=2", "clients=4")
     whole = fedsnn.train(fedsnn.compose(*common, *keys.split()), tmp_path / "whole")
     assert whole.summary["engine"] == "compiled"
@@ -83,7 +91,9 @@ def test_a_method_of_ones_own_is_short_compiled_and_resumes_exactly_on_workers(
         fedsnn.train(
             fedsnn.compose(*common, *keys.split(), interrupting(tmp_path / "flag", 130)), tmp_path / "cut"
         )
-    resumed = fedsnn.resume(tmp_path / "cut", {"workers": 2}, allow=[Path(file).stem, "tests"])
+    resumed = fedsnn.resume(
+        tmp_path / "cut", {"workers": 2}, workers=workers, allow=[Path(file).stem, "tests"]
+    )
     assert outcome(resumed) == outcome(whole)
 
 

@@ -68,6 +68,7 @@ class Bench:
     def __init__(self, work: Path, results: Path, overrides: Sequence[str]) -> None:
         self.work, self.results, self.overrides = work, results, overrides
         self.commands: list[str] = []
+        self.sweeps: list[Path] = []  # the folder of each command
         self.tuning: dict[str, pd.DataFrame] = {}
 
     def sweep(self, own: str, *, tuning: bool = False, may_diverge: bool = False) -> Path:
@@ -77,6 +78,7 @@ class Bench:
         folder = self.work / hashlib.sha256(repr(sorted(overrides)).encode()).hexdigest()[:12]
         public = [f"{key}=PATH" if key in PATH_KEYS else item for key, item in merged.items()]
         self.commands.append(f"python -m fedsnn train -m {shlex.join(public)}")
+        self.sweeps.append(folder)
         print(f"\n{self.commands[-1]}", flush=True)
         if not (folder / "sweep.json").exists():
             arguments = ["train", "-m", *overrides, f"hydra.sweep.dir={folder}"]

@@ -45,11 +45,10 @@ def air(bench: Bench) -> pd.DataFrame:
 def heartbeats(bench: Bench) -> pd.DataFrame:
     """The same for ventricular beats, by patient, and after five minutes of learning from each new one."""
     table = compare(bench, "heartbeats", lanes=36, for_bptt="rule.surrogate_width=0.5")
-    runs = table.drop_duplicates("method")
     rows = [
         {"method": method, **row}
-        for method, folder in zip(runs["method"], runs["folder"], strict=True)
-        for row in adapted_scores(Path(folder))
+        for method, sweep in zip(table["method"].unique(), bench.sweeps[-3:], strict=True)
+        for row in adapted_scores(sweep / "0")
     ]
     bench.results.mkdir(parents=True, exist_ok=True)
     pd.DataFrame(rows).to_csv(bench.results / "adaptation.csv", index=False, lineterminator="\n")

@@ -311,7 +311,7 @@ def test_only_bptt_needs_more_memory_for_longer_examples(rule):
         tracemalloc.stop()
         return most
 
-    peak(10)  # compiles
+    peak(512)  # compiles
     # In whole windows, since the peak varies by some percent with the length of the last one.
     assert (peak(5120) < 1.05 * peak(512)) == (rule is not BPTT)
 

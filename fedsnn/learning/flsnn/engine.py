@@ -79,13 +79,15 @@ class FLSNNEngine(Engine):
 
     def score(self, parameters: Vector, examples: Spikes, generator: np.random.Generator) -> Scores:
         layers = self.trace(parameters, examples, generator)
-        potential, output_spikes = layers["output"].potentials, layers["output"].spikes
+        # NumPy is slow on rows as short as the outputs', unless they lie end to end.
+        potential, output_spikes = np.ascontiguousarray(layers["output"].potentials), layers["output"].spikes
         assert output_spikes is not None
         # −ln P(s | u) = softplus(u) − s·u, and sigmoid(u) = exp(u − softplus(u)): neither overflows.
         softplus = np.maximum(potential, 0) + np.log1p(np.exp(-np.abs(potential)))
         taught = np.s_[:, :: self.rule.target_every]
-        is_target = step_classes(examples)[taught][..., None] == np.arange(self.task.classes)
-        targeted = np.where(is_target, potential[taught], 0).sum(2)
+        classes = step_classes(examples)[taught]
+        places = np.where(classes >= 0, classes, 0).astype(np.int64)[..., None]
+        targeted = np.where(classes >= 0, np.take_along_axis(potential[taught], places, 2)[..., 0], 0)
         loss = (softplus.sum((1, 2), np.float64) - targeted.sum(1, np.float64)) / examples.steps
         votes = output_spikes if self.decoding == "count" else np.exp(potential - softplus)
         hidden = layers["hidden"].spikes if "hidden" in layers else None
