@@ -117,6 +117,8 @@ class TargetedData(RawData):
             )
         if kind == "events" and isinstance(given, RowTargets) and not (self.dt_ms or self.encoded_as):
             raise UsageError("Events with a target for each step need data.dt_ms, the length of such a step.")
+        if varies_in_time and kind == "signal" and self.encoded_as is None:
+            self.require_declared(self._undeclared_of_signals())
         settings = self._with_windows(recordings, load) if varies_in_time and kind == "signal" else self
         choice = settings.choose(kind, surveyed or recordings, load, "zero" if varies_in_time else start)
         if has_targets and not self.model_targets:
@@ -144,6 +146,13 @@ class TargetedData(RawData):
         ]
         return halves, lambda handle: load(handle[0]).part_of(*handle[1])
 
+    def _undeclared_of_signals(self) -> list[str]:
+        """All the keys that long signals with targets still need, so that one error can name them."""
+        return self.unset("rate_hz", "columns", "mean", "spread") + self._undeclared_of_targets()
+
+    def _undeclared_of_targets(self) -> list[str]:
+        return self.unset("task", *(("target_mean", "target_spread") if self.task == "values" else ()))
+
     def _with_windows(self, recordings: Sequence[Recording], load: Load) -> "TargetedData":
         """The settings with a length for the examples of long signals, if they give none."""
         if self.duration_ms and self.encoded_as is None:
@@ -155,7 +164,6 @@ class TargetedData(RawData):
         )
 
     def _rate_of(self, recordings: Sequence[Recording], load: Load) -> float:
-        self.require_declared(self.unset("rate_hz"))
         rates = (signal.rate_hz for _, _, signal in visited(recordings, load))
         return self.rate_hz or usual_rate(list(filter(None, rates)) or [1.0], legacy=False)
 
@@ -174,10 +182,7 @@ class TargetedData(RawData):
                 return target.cells[content.own_rows()]
             return target.cells
 
-        needed = self.unset("task") + (
-            self.unset("target_mean", "target_spread") if self.task == "values" else []
-        )
-        self.require_declared(needed)
+        self.require_declared(self._undeclared_of_targets())
         are_beats = any(each.is_centred for each in getattr(recordings[0].target, "segments", ())[:1])
         task, names, moments = survey_targets(recordings, cells_of, self.task, self.target_columns, are_beats)
         if task == "values":
