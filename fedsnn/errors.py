@@ -9,6 +9,10 @@ class DataError(UsageError):
     """A file that cannot be used. The message names the file and the place in it."""
 
 
+class TooFewRecordings(DataError):
+    """Data that can be read, but has too few recordings or classes to train and test on."""
+
+
 class RunError(RuntimeError):
     """A failure while running, such as a diverged client, a dead rank or a full disk."""
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from fedsnn.data import DataSource, Spikes, Store
 from fedsnn.data.splits import scored_sample
-from fedsnn.errors import UsageError
+from fedsnn.errors import TooFewRecordings, UsageError
 from fedsnn.models.compatibility import encoded_for, mismatches, refuse_trained_part, warn_of_other_steps
 from fedsnn.models.history import History, is_among, leave_out_trained
 from fedsnn.models.own_data import plan_on
@@ -81,7 +81,7 @@ def evaluate(
     if data is None:
         store = model.stored.data.reopened(model.data["fingerprint"])
     else:
-        store = encoded_for(model, data).prepare()
+        store = _prepared(encoded_for(model, data), split)
     is_own = store.fingerprint == model.data["fingerprint"]
     if split == "validation" and own.validation == "source":
         is_own &= store.validation_fingerprint == model.data["validation_fingerprint"]
@@ -108,6 +108,15 @@ def evaluate(
         )
     parts = [replace(part, labels=outputs[part.labels]) for part in (store.read(*place) for place in places)]
     return [_score(model, parts, split, config.engine, device) for model in models]
+
+
+def _prepared(data: DataSource, split: str) -> Store:
+    try:
+        return data.prepare()
+    except TooFewRecordings:
+        if split != "all":
+            raise
+    return replace(data, for_server=True).prepare()  # which needs only a test split, and only one class
 
 
 def _models(run: str | Path | SavedModel, which: Which) -> list[SavedModel]:

@@ -18,7 +18,7 @@ from fedsnn.data.raw_targets import RecordingTarget
 from fedsnn.data.readers.files import ARRAYS, CAMERAS, PICTURES, RECORDS, SOUNDS, SUFFIXES, suffix_of
 from fedsnn.data.readers.lists import names_files, read_manifest, read_segments
 from fedsnn.data.readers.physiology import ANNOTATOR, BEAT_MS, beat_segments, edf_segments, wfdb_parts
-from fedsnn.errors import DataError, UsageError
+from fedsnn.errors import DataError, TooFewRecordings, UsageError
 
 Layout = Literal["folders", "manifest", "labels", "annotations", "tables"]
 
@@ -375,7 +375,7 @@ def _splits(files: list[Entry], folders: Sequence[list[str]], source: Path, leas
     """Each file's split. A misread layout would give wrong labels, so any other layout is an error."""
     classes = {above[-1].lower() for above in folders if above}
     if len(classes) < least_classes or {"train", "test"} <= classes:
-        raise DataError(
+        raise (TooFewRecordings if len(classes) == 1 else DataError)(
             f"{source} needs a folder for each of two or more classes: use {_LAYOUTS}, or a manifest."
         )
     if len({tuple(above[:-1]) for above in folders}) == 1:

@@ -30,7 +30,7 @@ from fedsnn.data.store.cropping import crop_suggestion
 from fedsnn.data.store.format import FORMAT, KIND, active_dtype, seal
 from fedsnn.data.store.grouping import groups_of
 from fedsnn.data.targets import TargetCoding
-from fedsnn.errors import DataError
+from fedsnn.errors import DataError, TooFewRecordings
 from fedsnn.hdf5 import write_hdf5, write_header
 
 _BUFFER_VALUES = 1 << 19  # and about the size of a chunk
@@ -268,7 +268,8 @@ def _refuse_unusable(
         if for_server and not splits[name].labels:
             continue
         if not splits[name].labels:
-            raise DataError(f"{origin} has no {name} recordings.")
+            cure = " Add more, or split a long signal in time with data.test_from." * (name == "test")
+            raise TooFewRecordings(f"{origin} has no {name} recordings.{cure}")
         if not (splits[name].labels[0] or splits[name].has_targets):
             raise DataError(f"{origin}: no {name} recording has a target.")
         if not any(splits[name].sizes):
