@@ -1,9 +1,12 @@
 """What a run tells the user about itself, before and after it trains."""
 
+from collections import Counter
+from itertools import compress
 from statistics import fmean
 from typing import Any
 
 from fedsnn.data import IIDPartition
+from fedsnn.federation.strategies.strategy import RobustStrategy
 from fedsnn.monitoring.logs import log, public_log
 from fedsnn.planning.config import Config
 from fedsnn.planning.plan import Plan
@@ -40,11 +43,13 @@ def announce(setup: Setup, workers: int) -> None:
     is_even = isinstance(config.partition, IIDPartition) or config.federation.shares_examples
     if setup.shards and not (is_even or plan.store.target_coding):
         labels = plan.store.labels("train")
-        held = sorted({len(set(labels[shard].tolist())) for shard in setup.shards})
+        classes = [set(labels[shard].tolist()) for shard in setup.shards]
+        held = sorted(set(map(len, classes)))
         span = f"{held[0]} to {held[-1]}" if len(held) > 1 else held[0]
         log.info(
             f"partition={choice_name(config.partition, 'Partition')}: a client holds {span} of the classes"
         )
+        _warn_of_skew(config, classes)
     if config.federates and config.tau not in (None, "inf") and not config.rounds and timetable.rounds == 1:
         public_log.warning(
             f"tau={config.tau} spans all {timetable.updates:,} local updates: there is only one round."
@@ -53,6 +58,24 @@ def announce(setup: Setup, workers: int) -> None:
         public_log.info(f"workers={config.workers} is more than there are clients, so {workers} are used.")
     for notice in setup.notices:
         public_log.info(notice)
+
+
+def _warn_of_skew(config: Config, classes: list[set[int]]) -> None:
+    """Warn of a method that cannot learn from clients who hold these classes."""
+    holders = Counter(label for own in classes for label in own)
+    for step in (config.strategy, config.server_step):
+        if isinstance(step, RobustStrategy) and 2 * max(holders.values()) < len(classes):
+            log.warning(
+                f"{type(step).__name__} follows what most clients agree on, but each class is held by fewer "
+                "than half of them. It may learn little. Try partition=iid or dirichlet."
+            )
+    widths = [config.strategy.width(client) for client in range(len(classes))]
+    widest = max(widths)
+    if lacking := set(holders).difference(*compress(classes, (width == widest for width in widths))):
+        log.warning(
+            f"The widest clients lack {len(lacking):,} of the classes, so the whole network may not learn "
+            "those. Try partition=iid or dirichlet."
+        )
 
 
 def _length(plan: Plan) -> str:

@@ -27,7 +27,7 @@ from fedsnn.runtime.remote import RemoteClients
 from fedsnn.runtime.signals import StopRequest
 from fedsnn.training.checkpoints import Checkpoint, Checkpoints
 from fedsnn.training.evaluation import Evaluation, survey_for
-from fedsnn.training.outcome import outcome
+from fedsnn.training.outcome import outcome, warn_of_common_class
 from fedsnn.training.overlap import PendingEvaluation
 from fedsnn.training.record import record_trial
 from fedsnn.training.releases import ReleaseLog
@@ -107,6 +107,7 @@ class Trial:
                 self.setup.trial, self.config.num_ite, steps, np.array(self._client_losses)
             )
         fields = outcome(self.setup, self.schedule.ledger, final.row["loss"])
+        warn_of_common_class(self.plan, final.row.get("accuracy"))
         fields |= {"train_seconds": self._train_seconds, "evaluation_seconds": self._evaluation_seconds}
         return record_trial(self.setup, self.schedule, self.cluster, self.progress, final, fields)
 
