@@ -44,7 +44,8 @@ def confusion_matrix(run: Place, trial: int = 0, *, axes: Axes | None = None) ->
     with np.errstate(invalid="ignore"):  # a class without examples stays blank
         shares = 100 * counts / counts.sum(1, keepdims=True)
     target = axes or style.panels(size=_size(classes, classes, 4.4))[1][0]
-    _heat_map(target, shares, 100, classes, classes, f"Share of the class's {header['split']} examples (%)")
+    counted = "targets" if header.get("per_step") else "examples"
+    _heat_map(target, shares, 100, classes, classes, f"Share of the class's {header['split']} {counted} (%)")
     target.set(xlabel="Predicted class", ylabel="True class")
     return style.finished(axes or style.figure_of(target))
 
