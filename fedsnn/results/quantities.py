@@ -46,6 +46,8 @@ QUANTITIES = {
     "synops": Quantity("Synaptic operations", "", -1),
     "inference_joules": Quantity("Energy of an inference", "J", -1),
     "dense_inference_joules": Quantity("Energy of an inference, with zeros", "J", -1),
+    "estimated_compute_joules": Quantity("Energy of computing", "J", -1),
+    "estimated_radio_joules": Quantity("Energy of the radio", "J", -1),
     "examples_seen": Quantity("Examples seen"),
     "hidden_rate": Quantity("Hidden firing rate", "spikes per step"),
     "output_rate": Quantity("Output firing rate", "spikes per step"),

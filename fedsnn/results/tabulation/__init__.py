@@ -69,8 +69,8 @@ def table(
         if not paths:
             raise UsageError("Name at least one run or sweep.")
         trials, metrics = load(*paths), None if target is None else load_metrics(*paths)
-    keys = choose_keys(trials, _listed(rows), columns)
-    values = main_metrics(trials) if value is None else _listed(value)
+    keys = choose_keys(trials, _columns(rows, trials), columns)
+    values = main_metrics(trials) if value is None else _columns(value, trials)
     summary = summarised(trials, keys, values, spread)
     if baseline:
         summary.add(compared(summary, values[0], _listed(baseline)))
@@ -96,6 +96,11 @@ def summarised(trials: pd.DataFrame, keys: Keys, values: Sequence[str], spread: 
     if "effective_rate" not in values:
         summary.add(rates_used(summary))
     return summary
+
+
+def _columns(names: Names, trials: pd.DataFrame) -> list[str]:
+    """The names of columns, which one string may list with commas, as on the command line."""
+    return names.split(",") if isinstance(names, str) and names not in trials else _listed(names)
 
 
 def _listed(names: Names) -> list[str]:

@@ -15,7 +15,7 @@ LATEX = str.maketrans(
     | {sign: f"{{{sign}}}" for sign in "[]*"}  # which the line break before them would take for its own
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "±": r"$\pm$", "–": "--", "ε": r"$\varepsilon$"}
-    | {"≤": r"$\leq$"}
+    | {"≤": r"$\leq$", "µ": r"$\mu$"}
     | {"-": "{-}", "`": r"\textasciigrave{}"}  # no ligatures
 )
 

@@ -16,6 +16,7 @@ from fedsnn.results.series import distinguishing_keys, groups, is_one_experiment
 from fedsnn.results.tabulation.measures import Combination, Measure, OutOf, Statistic, TrialGroups
 
 BYTE_UNITS = ("bytes", "kB", "MB", "GB", "TB")
+ENERGY_UNITS = ("J", "mJ", "µJ", "nJ", "pJ")
 MISSING = "–"
 
 
@@ -157,6 +158,9 @@ def _unit(measure: Measure) -> tuple[str, float]:
         while power and min(_sizes(measure)) < 1000**power / 100:
             power -= 1
         return BYTE_UNITS[power], 1000.0**-power
+    if unit == "J":
+        power = min(max(-int(math.log10(min(_sizes(measure))) // 3), 0), len(ENERGY_UNITS) - 1)
+        return ENERGY_UNITS[power], 1000.0**power
     return unit, 100 if unit in ("%", "points") else 1
 
 
