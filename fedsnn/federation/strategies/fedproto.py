@@ -67,13 +67,13 @@ class NearPrototypes(Objective):
 
     lam: float
 
-    def check_fits(self, outputs: int, kind: str, per_step: bool) -> None:
+    def check_fits(self, outputs: int, kind: Any, per_step: bool) -> None:
         if kind != "classes" or per_step:
             raise UsageError(
                 "strategy=fedproto averages the firing rates of each class's examples, so each example "
                 "must have one class. Use strategy=fedper for personal models."
             )
-        super().check_fits(outputs, "classes", per_step)
+        super().check_fits(outputs, kind, per_step)
 
     def loss(self, logits: "Tensor", labels: "Tensor", briefing: Any) -> "Tensor":
         rates, received = briefing.rates[-1], briefing.received

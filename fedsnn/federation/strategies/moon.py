@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from fedsnn.data.targets import TargetKind
 from fedsnn.errors import UsageError
 from fedsnn.federation.context import ClientContext
 from fedsnn.federation.needs import Need
@@ -46,7 +45,7 @@ class Contrastive(Objective):
     mu: float
     temperature: float
 
-    def check_fits(self, outputs: int, kind: TargetKind, per_step: bool) -> None:
+    def check_fits(self, outputs: int, kind: Any, per_step: bool) -> None:
         if per_step:
             raise UsageError(
                 "strategy=moon compares the rates of whole examples, so each must have one target."
