@@ -13,7 +13,7 @@ data:
   encoding: slopes
 metric: f1_V
 objective:
-  class_weights: [1, 2, 1] # of N, S and V
+  class_weights: [1, 2, 0.4] # of N, S and V. More weight on V gives false alarms on new patients.
 stream: true
 deltas: 120
 rounds: 1000
