@@ -47,7 +47,7 @@ def measure(name: str, engine: str, steps: int) -> Row:
     train(rule, engine, fedsnn.Stack(layers=[{"size": 2}] * 2), random_spikes(1, 260))
     Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
     before = status_mb("VmRSS")
-    train(rule, engine, fedsnn.Stack(), spikes)
+    train(rule, engine, fedsnn.Stack(init="normal"), spikes)
     return {"added_mb": f"{status_mb('VmHWM') - before:.1f}"}
 
 

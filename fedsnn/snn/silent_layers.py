@@ -1,4 +1,4 @@
-"""Scaling the first weights from a forward pass, where a layer would otherwise start silent."""
+"""Scaling the initial weights from a forward pass, where a layer would otherwise start silent."""
 
 import math
 from collections.abc import Callable
@@ -45,7 +45,8 @@ def simulated_inputs(stack: PlacedStack, scale: InputScale, generator: np.random
     rows, columns, channels = stack.layers[0].input.source
     leading = examples_to_record(stack, scale.steps), 1 if scale.is_static else scale.steps
     coarse = generator.random((*leading, -(-rows // PATCH), -(-columns // PATCH), channels), np.float32)
-    draws = coarse.repeat(PATCH, 2).repeat(PATCH, 3)[:, :, :rows, :columns].reshape(*leading, -1)
+    y, x = np.indices((rows, columns)) // PATCH
+    draws = coarse[:, :, y, x].reshape(*leading, -1)
     levels = np.maximum(1 - draws / np.float32(scale.density or 1), 0)  # where not 0, their mean square is ⅓
     values = (
         levels > 0
