@@ -119,7 +119,7 @@ CHANGING_ATTACKS = "noisy flip_update minmax"
 # Each option on the left is refused together with each in the middle, with a message that has these words.
 REFUSED = [
     ("flsnn", "calibrated", "takes no objective"),
-    ("flsnn buffers", "fedper", "has no readout|no synapse is left"),
+    ("flsnn", "fedper", "has no readout"),
     ("flsnn buffers", "heterofl", "cannot be narrowed"),
     ("buffers", HIDDEN, "has buffers"),
     ("paper", "eprop ottt bptt buffers", "needs the gradients of each basis"),
