@@ -1,4 +1,4 @@
-"""Where dense input makes torch the quicker engine: BPTT on random inputs, in CPU time on one thread.
+"""The two engines on dense input: BPTT on random inputs, in CPU time on one thread.
 
 python -m experiments.deep.engines
 """

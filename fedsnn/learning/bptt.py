@@ -13,9 +13,6 @@ from fedsnn.snn.network import PlacedLayer, PlacedStack
 from fedsnn.snn.operations import backward_products
 from fedsnn.snn.trainable import Trainable
 
-DENSE_INPUT = 0.5  # the share of inputs that are not zero
-MATRIX_PRODUCT = 4_000_000  # multiplications in a step, from which BLAS draws level with following events
-
 
 @dataclass(frozen=True, kw_only=True)
 class BPTT(StackRule):
@@ -47,12 +44,6 @@ class BPTT(StackRule):
         from fedsnn.snn.torch.network import TorchBPTT
 
         return TorchBPTT(stack, options, task.device)
-
-    def is_quicker_in_torch(self, layers: Sequence[PlacedLayer], task: Task) -> bool:
-        """Following events gains nothing where most inputs of a wide dense layer always have a value."""
-        first = layers[0].input
-        is_dense = task.values and not task.still and task.density > DENSE_INPUT and first.kernel is None
-        return is_dense and task.density * first.connections > MATRIX_PRODUCT
 
     def window_steps(self, task: Task, compiled: bool) -> int:
         return task.steps

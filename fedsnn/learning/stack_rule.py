@@ -82,14 +82,7 @@ class StackRule(MinibatchRule):
         """Whether to use the compiled engine."""
         if not isinstance(model, Layered):
             return task.wants_compiled("only stacks, model=lif and model=alif are compiled")
-        stack = placed_stack(model, task)
-        if not task.wants_compiled() or not task.wants_compiled(self.obstacle(stack)):
-            return False
-        return not (task.engine == "auto" and self.is_quicker_in_torch(stack.layers, task))
-
-    def is_quicker_in_torch(self, layers: Sequence[PlacedLayer], task: Task) -> bool:
-        """Whether `engine=auto` should choose torch for a stack that could be compiled."""
-        return False
+        return task.wants_compiled() and task.wants_compiled(self.obstacle(placed_stack(model, task)))
 
     def working_bytes(self, model: Model, task: Task) -> int:
         """A window's record and the traces: of a batch, or of the examples that run at a time."""

@@ -1,6 +1,5 @@
 """Stacks as the config describes them."""
 
-import dataclasses
 import math
 
 import numpy as np
@@ -84,20 +83,3 @@ def test_a_choice_on_the_command_line_wins_over_the_benchmarks_own(name):
         participation = composed(f"participation={choice}").participation
         assert (participation.count, participation.fraction) == (None, fraction)
     assert composed("participation=sampled", "participation.count=3").participation.count == 3
-
-
-@pytest.mark.parametrize(
-    ("changes", "expected"),
-    [
-        ({}, "torch"),
-        ({"engine": "compiled"}, "compiled"),
-        ({"still": True}, "compiled"),
-        ({"density": 0.4}, "compiled"),
-        ({"inputs": 10_000}, "compiled"),
-    ],
-)
-def test_auto_takes_torch_only_for_wide_and_dense_values(changes, expected):
-    task = dataclasses.replace(
-        PICTURES, **{"values": True, "density": 1.0, "inputs": 20_000, "shape": ()} | changes
-    )
-    assert BPTT().build(Stack(), task).name == expected
