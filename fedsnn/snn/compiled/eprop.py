@@ -68,11 +68,11 @@ class CompiledEProp(EPropNetwork):
         write_rate_slopes(self, self.layers, slopes)
         step_weights, past = run.tape
         for number, (readout, path) in enumerate(self.feedback, 1):
-            layer, traces = self.layers[-number], self.traces[-number]
+            layer = self.layers[-number]
             readout.send_to_rates(layer, path)
             if past:
-                traces.learn_from_rates(past)
-                traces.learn(past, step_weights)
+                self.traces[-number].learn_from_rates(past)
+                self.traces[-number].learn(past, step_weights)
             else:  # a single window needs no traces: the signal goes back through it
                 layer.backward(step_weights)
                 layer.add_gradients()
