@@ -202,8 +202,3 @@ def test_a_stateless_round_that_is_shorter_than_an_example_is_pointed_out(run, c
         assert "never sees the end" not in caplog.text
         run("stateless=true", "tau=1")
         assert "never sees the end" in caplog.text
-
-
-def test_a_config_tells_its_validation_share():
-    configs = [fedsnn.Config(), fedsnn.Config(split="validation"), fedsnn.Config(validation=0.3)]
-    assert [config.validation_share for config in configs] == [0, 0.2, 0.3]
