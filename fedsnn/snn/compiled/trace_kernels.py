@@ -130,6 +130,11 @@ def advance_path(path: TracedPath, passes: Passes, example: int) -> None:
     """Sum what each unit's events contribute in each pass, and mix that with the example's old traces."""
     connectivity, buckets, sink, traces = path.connectivity, path.buckets, path.sink, path.traces[example]
     (steps, count, size), run = passes.gradient.shape, connectivity.run
+    if path.events.static:  # the same events at each step, so they meet the gradient's sum once
+        for step in range(1, steps):
+            for at in range(0, count * size, PACK):
+                store(passes.gradient, at, load(passes.gradient, at) + load(passes.gradient[step], at))
+        steps = 1
     for step in range(steps):
         start, stop = span(path.events, example, step)
         fill_buckets(buckets, connectivity.places, step * count * size, path.events, start, stop)
@@ -183,9 +188,9 @@ def advance(
         go_back(layer, loops, sources, gathered, passes, example)
         write_shares(passes)
         advance_constants(constant_traces[example], constant_sink, passes, example)
-        advance_path(below, passes, example)
         if recurrent is not None:
             advance_path(recurrent, passes, example)
+        advance_path(below, passes, example)  # last, since a static input spoils the gradient
 
 
 @lean_kernel
