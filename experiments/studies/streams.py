@@ -47,7 +47,7 @@ def heartbeats(bench: Bench) -> pd.DataFrame:
     table = compare(bench, "heartbeats", lanes=36, for_bptt="rule.surrogate_width=0.5")
     rows = [
         {"method": method, **row}
-        for method, sweep in zip(table["method"].unique(), bench.sweeps[-3:], strict=True)
+        for method, sweep in zip(table["method"].unique(), bench.sweeps, strict=True)
         for row in adapted_scores(sweep / "0")
     ]
     bench.results.mkdir(parents=True, exist_ok=True)
