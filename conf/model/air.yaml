@@ -1,4 +1,4 @@
-# The network of experiment=air. Weak first weights keep it from saturating on the days of heavy smog.
+# The network of experiment=air. Weak initial weights keep it from saturating on the days of heavy smog.
 defaults:
   - adlif
   - _self_

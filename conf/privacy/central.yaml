@@ -9,7 +9,7 @@ privacy:
   accountant: pld # privacy loss distributions, which are tight; or rdp, to compare with papers that use it
   randomness: system # a new secret for each trial; seed repeats, and its ε is only simulated
   public_outline: false # true takes the encoding, the number of examples and the held-out data for public
-  density: null # spikes per input per step, which scales the first weights; null takes a typical value
+  density: null # spikes per input per step, which scales the initial weights; null takes a typical value
   mean_square: null # with density: that of the inputs that are not zero; null is 1, as for spikes
   adaptive: false # true: clip is only the first norm, and then follows a quantile of the updates' norms
   quantile: 0.5 # the share of the updates that should lie within the norm

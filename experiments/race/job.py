@@ -33,7 +33,7 @@ def export_data(overrides: Sequence[str], folder: Path) -> list[int]:
 def export_start(
     overrides: Sequence[str], bounds: list[int], cores: int, folder: Path, scratch: Path
 ) -> None:
-    """Write the settings, and the first weights of this seed: those that a round without learning leaves."""
+    """Write the settings, and this seed's initial weights: those that a round without learning leaves."""
     config = fedsnn.compose(*overrides)
     idle = fedsnn.compose(*overrides, "rounds=1", "rule.lr=1e-30", "test_examples=10", "workers=0")
     tensors = fedsnn.load_model(fedsnn.train(idle, scratch).folder).tensors

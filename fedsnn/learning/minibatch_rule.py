@@ -132,5 +132,5 @@ def in_pieces(task: Task) -> Task:
 
 
 def input_scale(task: Task) -> InputScale:
-    """What the first weights and the default rates know of the task's data."""
+    """What the initial weights and the default rates know of the task's data."""
     return InputScale(task.density, task.mean_square, task.still, task.steps)

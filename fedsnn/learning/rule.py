@@ -38,7 +38,7 @@ class Task:
     still: bool = False  # whether an example is the same at every step
     mean_square: float = 1.0  # of the inputs that are not zero, in the training split
     poisson: Poisson | None = None  # if spikes are drawn from the examples; the fields above describe those
-    # A few training examples, for scaling the first weights. There are none under privacy.
+    # A few training examples, for scaling the initial weights. There are none under privacy.
     sample: Spikes | None = field(default=None, compare=False, repr=False)
     task: TargetKind = "classes"  # what a target is. For any kind, `classes` is the number of outputs.
     per_step: bool = False  # whether each step has a target

@@ -1,4 +1,4 @@
-"""The engine of a stack: its layout, its first weights, and what its counts mean."""
+"""The engine of a stack: its layout, its initial weights, and what its counts mean."""
 
 import dataclasses
 import math

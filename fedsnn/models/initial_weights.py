@@ -21,7 +21,7 @@ _SAME_VALIDATION = "Give both runs the same data, seed and validation."
 
 
 def initial_weights(setup: Setup) -> Vector:
-    """A trial's first weights: those of `init_from`, or random ones."""
+    """A trial's initial weights: those of `init_from`, or random ones."""
     if source := setup.plan.config.init_from:
         return initial_model(source, setup.trial).weights(setup.layout)[0]
     return setup.engine.initial_parameters(setup.seeds.generator("weights"))

@@ -26,7 +26,7 @@ from fedsnn.snn.torch.forward_pass import ForwardPass
 from fedsnn.snn.torch.network import TorchBPTT
 from fedsnn.snn.trainable import GradientOptions, Inputs
 
-STEPS = 16  # of the simulated inputs on which first weights are tried, if their number is not known
+STEPS = 16  # of the simulated inputs on which initial weights are tried, if their number is not known
 
 
 class Output(NamedTuple):
@@ -39,11 +39,11 @@ class Output(NamedTuple):
 class Network(SpikingModule):
     """A stack of spiking layers and its readout. It maps examples × steps × inputs to logits.
 
-    `inputs` is their number, or their shape as rows × columns × channels. The first weights come from torch's
-    random stream, and suit inputs of which the share `density` is not zero, with that `mean_square`. With
-    float32 on the CPU it runs on the compiled engine, unless `engine` is "torch". On torch, `fuse` says
-    whether `torch.compile` fuses its loop over time in training.
-    Only a layer with norm=step needs to be told the `steps`.
+    `inputs` is their number, or their shape as rows × columns × channels. The initial weights come from
+    torch's random stream, and suit inputs of which the share `density` is not zero, with that `mean_square`.
+    With float32 on the CPU it runs on the compiled engine, unless `engine` is "torch". On torch, `fuse` says
+    whether `torch.compile` fuses its loop over time in training. Only a layer with norm=step needs to be told
+    the `steps`.
     """
 
     def __init__(
@@ -206,7 +206,7 @@ class Network(SpikingModule):
 
 
 def first_weights(stack: PlacedStack, surrogate: Surrogate, scale: InputScale) -> dict[str, np.ndarray]:
-    """A network's first weights, which are tried out on simulated inputs."""
+    """A network's initial weights, which are tried out on simulated inputs."""
     generator = torch_generator()
     tensors = initial_tensors(stack, scale, generator)
     if stack.settings.init == "active":

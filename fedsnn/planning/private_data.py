@@ -18,7 +18,7 @@ TYPICAL_SPIKES, TYPICAL_PIXELS, STANDARDISED = (0.1, 1.0), (0.5, 0.4), (1.0, 1.0
 def input_scale(
     privacy: Privacy, store: Store, validation_split: str, validation: NDArray[np.int64]
 ) -> tuple[float, float]:
-    """The density and the mean square that set the first weights and the default learning rates."""
+    """The density and the mean square that set the initial weights and the default learning rates."""
     if not isinstance(privacy, GaussianPrivacy):
         return store.density, store.mean_square
     if privacy.density:
@@ -33,7 +33,7 @@ def input_scale(
 
 
 def weights_sample(privacy: Privacy, store: Store, training: NDArray[np.int64]) -> Spikes | None:
-    """The training examples on which the first weights are tried out. A private run has none."""
+    """The training examples on which the initial weights are tried out. A private run has none."""
     if isinstance(privacy, GaussianPrivacy) or not len(training):
         return None
     return store.read("train", training[:: -(-len(training) // WEIGHTS_SAMPLE)])

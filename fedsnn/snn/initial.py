@@ -1,4 +1,4 @@
-"""The first weights of a stack, scaled so that potentials spread by about `init_gain` thresholds."""
+"""The initial weights of a stack, scaled so that potentials spread by about `init_gain` thresholds."""
 
 import math
 from typing import NamedTuple
@@ -16,7 +16,7 @@ RELU_OUTPUT = math.sqrt(1 / math.pi), 1 - 1 / math.pi
 
 
 class InputScale(NamedTuple):
-    """All that the first weights know of the data."""
+    """All that the initial weights know of the data."""
 
     density: float  # the share of inputs that are not zero
     mean_square: float = 1.0  # of those inputs

@@ -47,7 +47,7 @@ class Neuron(Settings, ABC):
 
     @property
     def typical_gain(self) -> float:
-        """How much a current of 1, for one step, adds to the potential. It scales the first weights."""
+        """How much a current of 1, for one step, adds to the potential. It scales the initial weights."""
         return 1.0
 
 

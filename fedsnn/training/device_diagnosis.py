@@ -95,7 +95,7 @@ def _examples(count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _clients(device: str, case: str, fuse: bool = False) -> tuple[Engine, list[Learner], np.ndarray]:
-    """An engine, its learners and their rates. The first weights are the CPU's."""
+    """An engine, its learners and their rates. The initial weights are the CPU's."""
     (rule, model), seeds = CASES[case], Seeds((0,))
     sizes: Any = {"inputs": int(np.prod(SHAPE)), "shape": SHAPE, "steps": STEPS, "classes": CLASSES}
     task = Task(**sizes, density=0.3, seeds=seeds, engine="torch", whole_epochs=True)

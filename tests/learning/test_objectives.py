@@ -51,7 +51,7 @@ class RatesOnly(Objective):
 
 
 def gradient_of(rule, model, objective, engine="auto"):
-    """The engine, the learner, its first weights, some others, and the gradient of one update."""
+    """The engine, the learner, its initial weights, some others, and the gradient of one update."""
     built, learner = start(rule, model, SPIKES, engine=engine, shape=(6, 6), objective=objective)
     own, other, seen = learner.peek(), built.initial_parameters(np.random.default_rng(7)), []
     learner.brief(Briefing(0, 0, np.ones(3, np.int64), other, lambda found, _: seen.append(found.copy())))

@@ -1,4 +1,4 @@
-"""The first weights of a stack."""
+"""The initial weights of a stack."""
 
 from dataclasses import dataclass, replace
 

@@ -80,7 +80,7 @@ class VerticalSchedule(Schedule):
         self.forget_survey()
         server, updates = self.server, int(self.local_updates()[0])
         order, downlinks = Order(0, updates, updates), Downlinks()
-        if self.step == 0:  # each side draws its own first weights, so these cost no bytes
+        if self.step == 0:  # each side draws its own initial weights, so these cost no bytes
             order.delivery, downlinks.models = Delivery.MODEL, [server.model(self.spec.whole, None)]
         ((_, report),) = self.carry_out(self.complete([order], step, survey and Survey([]), downlinks))
         self.book(order, report)

@@ -69,7 +69,7 @@ class VerticalEngine(SplitEngine):
         return block
 
     def _record(self, parameters: Vector, inputs: Inputs) -> list[tuple[np.ndarray, np.ndarray]]:
-        # The search for first weights must see them as they will be.
+        # The search for initial weights must see them as they will be.
         return super()._record(self._in_blocks(parameters), inputs)
 
     def trace(
@@ -81,7 +81,7 @@ class VerticalEngine(SplitEngine):
         return self._in_blocks(super().initial_parameters(generator))
 
     def _in_blocks(self, parameters: Vector) -> Vector:
-        """A whole stack's first weights within the blocks, and larger to make up for the fewer sources."""
+        """A whole stack's initial weights within the blocks, and larger to make up for the fewer sources."""
         weights = self.parameters.layout.flatten(self.layout.views(parameters))
         tensors = self.layout.views(weights)
         for layer, sources, targets in self._layers_with_owners():
