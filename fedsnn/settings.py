@@ -157,6 +157,8 @@ _hints: Callable[[Any], dict[str, Any]] = functools.cache(_read_hints)
 
 
 def _convert(value: Any, hint: Any) -> Any:
+    if type(value) is hint and hint is not float:  # a float may be infinite
+        return value
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if hasattr(value, "tolist"):  # NumPy arrays and scalars
         value = value.tolist()

@@ -1,6 +1,8 @@
 import gc
 import logging
 import os
+from collections import defaultdict
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -43,24 +45,30 @@ def tiny(tiny_data):
 
 
 @pytest.fixture
-def run(tiny, tmp_path_factory, request):
-    """Train on the tiny data with these further overrides. Runs with workers share one pool of them."""
+def run(tiny, tmp_path_factory, pools):
+    """Train on the tiny data with these further overrides."""
     import fedsnn
 
     def train(*overrides, folder=None):
         config = fedsnn.compose(*tiny, *overrides)
-        pool = request.getfixturevalue("pool") if config.workers != 0 else None
-        return fedsnn.train(config, folder or tmp_path_factory.mktemp("run"), workers=pool)
+        return fedsnn.train(config, folder or tmp_path_factory.mktemp("run"), workers=pools[config.workers])
 
     return train
 
 
 @pytest.fixture(scope="session")
-def pool():
+def pools():
+    """Workers for each count of them. They take seconds to start, so all tests share them."""
     import fedsnn
 
-    with fedsnn.Workers() as workers:
-        yield workers
+    with ExitStack() as stack:
+        yield defaultdict(lambda: stack.enter_context(fedsnn.Workers()))
+
+
+@pytest.fixture(scope="session")
+def pool(pools):
+    """Two workers."""
+    return pools[2]
 
 
 @pytest.fixture(autouse=True)

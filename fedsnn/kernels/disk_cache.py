@@ -19,6 +19,7 @@ import llvmlite
 import numba
 import numpy as np
 from numba.core import caching, compiler, config
+from numba.core.runtime import rtsys
 from numba.misc.appdirs import user_cache_dir
 
 _SOURCES: dict[str, str] = {}  # by module, as they were when it was imported
@@ -144,7 +145,8 @@ class DiskCache(caching.NullCache):
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         """The kernel as it was compiled for these types, or None."""
-        context.refresh()
+        # Running needs only this. numba's own cache would load the whole compiler, and SciPy with it.
+        rtsys.initialize(context)
         for folder in folders():
             with suppress(OSError):
                 if stored := self._entry(folder, signature, context.codegen()).load("kernel"):

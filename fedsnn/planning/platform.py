@@ -5,10 +5,10 @@ import platform
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache
+from functools import cache, lru_cache
 from importlib import metadata
 
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 import fedsnn
 from fedsnn.errors import UsageError
@@ -31,8 +31,14 @@ def one_thread() -> Iterator[None]:
         if torch := sys.modules.get("torch"):
             stack.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(1)
-        stack.enter_context(threadpool_limits(1))
+        stack.enter_context(_thread_pools(len(sys.modules)).limit(limits=1))
         yield
+
+
+@lru_cache(maxsize=1)
+def _thread_pools(_modules: int) -> ThreadpoolController:
+    """The pools of the native libraries. Finding them is slow, and a new one comes only with a new module."""
+    return ThreadpoolController()
 
 
 @contextmanager

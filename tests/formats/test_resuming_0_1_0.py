@@ -18,9 +18,14 @@ NAMES = [
 ]
 
 
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return shutil.copy(STORED.parent / "v1" / "data.h5", tmp_path_factory.mktemp("data"))
+
+
 @pytest.fixture(autouse=True)
-def _beside_the_data(tmp_path, monkeypatch):
-    shutil.copy(STORED.parent / "v1" / "data.h5", tmp_path)
+def _beside_the_data(data, tmp_path, monkeypatch):
+    (tmp_path / "data.h5").symlink_to(data)  # one file is checked only once
     monkeypatch.chdir(tmp_path)
 
 

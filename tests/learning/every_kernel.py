@@ -1,5 +1,6 @@
 """Run every cached kernel of the package. Print the results, and how each kernel came to be loaded."""
 
+import gc
 import hashlib
 import importlib
 import itertools
@@ -101,6 +102,8 @@ def describe(kernel):
 
 
 if __name__ == "__main__":
+    gc.freeze()  # or the collector would take much of the compiler's time
+    gc.set_threshold(50_000)
     with tempfile.TemporaryDirectory() as folder:
         data = f"data=hdf5 data.source={tiny_source(Path(folder)).source} examples=32 workers=0"
         results = [still_pictures(), traced_neurons(), wide_module(np.inf), wide_module(0), packed_numbers()]
@@ -109,4 +112,6 @@ if __name__ == "__main__":
         for number, keys in enumerate([*RUNS, stream]):
             (trial,) = fedsnn.train(fedsnn.compose(*f"{data} {keys}".split()), f"{folder}/{number}").trials
             results.append([trial["weights_sha256"], trial["loss"]])
-    json.dump({"results": results, "kernels": {name: describe(each) for name, each in kernels()}}, sys.stdout)
+    compiler = "numba.np.linalg" in sys.modules
+    described = {name: describe(each) for name, each in kernels()}
+    json.dump({"results": results, "kernels": described, "loaded the compiler": compiler}, sys.stdout)

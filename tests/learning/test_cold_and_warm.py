@@ -26,3 +26,4 @@ def test_every_kernel_gives_the_same_freshly_compiled_as_from_the_cache(tmp_path
         "every_kernel.py must run these"
     )
     assert not [name for name in cached if warm["kernels"][name]["compiled"]], "these miss the cache"
+    assert [run["loaded the compiler"] for run in (cold, warm)] == [True, False]

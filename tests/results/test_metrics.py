@@ -70,7 +70,7 @@ def test_a_run_reports_the_f1_of_its_predictions(run):
 
 def test_an_own_metric_steers_the_monitors_in_its_own_direction(run):
     keys = ["validation=0.3", "monitor.patience=2", "test_interval=20"]
-    plain, own = run(*keys), run(*keys, *OWN, "workers=1")
+    plain, own = run(*keys), run(*keys, *OWN, "workers=2")
     assert 0 < own.trials[0]["best"]["step"] == plain.trials[0]["best"]["step"]
     assert own.trials[0]["steps"] == plain.trials[0]["steps"] < 400
     assert own.score == round(48 * (1 - plain.accuracy)) == fedsnn.evaluate(own.folder)[0].metrics["mistakes"]

@@ -53,6 +53,16 @@ def status(folder):
     return json.loads((folder / "summary.json").read_text())["status"]
 
 
+def assert_ranks_keep_to_themselves(ranks, folder):
+    """They listen on loopback. No worker holds the folder's lock, which must end with rank 0."""
+    assert (
+        set() < {link.laddr.ip for rank in ranks for link in rank.net_connections()} <= {"127.0.0.1", "::1"}
+    )
+    holders = [rank for rank in ranks if str(folder / ".lock") in {file.path for file in rank.open_files()}]
+    assert holders == ranks[:1]
+    assert (ranks[1].cmdline() == ranks[0].cmdline()) == (sys.platform == "linux")  # where they are forks
+
+
 @pytest.mark.parametrize(
     ("fate", "cause"),
     [(signal.SIGKILL, "rank 2 died: it was killed by SIGKILL"), (signal.SIGSTOP, "rank 2 is frozen")],
@@ -72,11 +82,7 @@ def test_a_lost_worker_ends_the_run_with_its_rank_and_the_cause(started, tmp_pat
 )
 def test_a_signal_checkpoints_and_stops(started, tmp_path, number, to_worker):
     process, workers = started("tau=inf")
-    listening = [
-        link.laddr.ip for rank in (psutil.Process(process.pid), *workers) for link in rank.net_connections()
-    ]
-    assert listening
-    assert set(listening) <= {"127.0.0.1", "::1"}
+    assert_ranks_keep_to_themselves([psutil.Process(process.pid), *workers], tmp_path)
     (workers[0] if to_worker else process).send_signal(number)
     errors = process.communicate(timeout=60)[1]
     assert (process.returncode, status(tmp_path)) == (128 + number, "interrupted")
@@ -90,16 +96,6 @@ def test_killed_runs_resume_exactly_and_leave_nothing_running():
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=600)
     assert result.returncode == 0, result.stdout + result.stderr
     assert result.stdout.count("identical") == 3
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="only there are workers forked")
-def test_forked_workers_do_not_keep_the_folder_of_a_killed_run_locked(started, tmp_path):
-    process, workers = started()
-    assert workers[0].cmdline() == psutil.Process(process.pid).cmdline()
-    assert all(not file.path.endswith(".lock") for worker in workers for file in worker.open_files())
-    assert any(file.path == str(tmp_path / ".lock") for file in psutil.Process(process.pid).open_files())
-    process.kill()
-    process.communicate(timeout=60)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only there are workers forked")

@@ -45,7 +45,7 @@ def interrupted(run, folder, *overrides, step=130, trial=0):
 def test_a_resumed_run_is_the_undisturbed_one(run, pool, tmp_path, case):
     settings = (*case.split(), "clients=4", "num_ite=2", "test_interval=35")
     folder = interrupted(run, tmp_path / "run", *settings, trial=1)
-    assert outcome(fedsnn.resume(folder, {"workers": 3}, workers=pool)) == outcome(run(*settings))
+    assert outcome(fedsnn.resume(folder, {"workers": 2}, workers=pool)) == outcome(run(*settings))
     assert not list(folder.glob("*/checkpoint_*")) + list(folder.glob("*/clients"))
 
 

@@ -54,17 +54,12 @@ def test_every_result_file(run):
     assert len(set(sha(result))) == 2
 
 
-@pytest.mark.parametrize("workers", [1, 2, 4])
-def test_any_number_of_workers_gives_the_same_run(run, workers):
-    for settings in (
-        ["rate=0.5"],
-        ["rate=0.5", "engine=torch"],
-        ["strategy=none"],
-        ["strategy=fedadam", *ROUGH],
-    ):
-        assert outcome(run("clients=4", f"workers={workers}", *settings)) == outcome(
-            run("clients=4", *settings)
-        )
+@pytest.mark.parametrize(
+    "keys", [["rate=0.5"], ["rate=0.5", "engine=torch"], ["strategy=none"], ["strategy=fedadam", *ROUGH]]
+)
+def test_any_number_of_workers_gives_the_same_run(run, keys):
+    alone, *on_workers = (outcome(run("clients=3", f"workers={count}", *keys)) for count in range(4))
+    assert on_workers == [alone] * 3
 
 
 def test_waves_of_clients_change_nothing(run, monkeypatch):

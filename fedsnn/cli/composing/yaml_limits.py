@@ -4,8 +4,11 @@ OmegaConf recurses into every level and copies what each alias stands for, so a 
 otherwise end in a traceback or fill the memory.
 """
 
+import copy
+import io
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +25,19 @@ _load = OmegaConf.load
 def load_yaml(file_: Any) -> Any:
     """`OmegaConf.load`, for a path or an open file that is within the limits."""
     path = Path(getattr(file_, "name", file_) if hasattr(file_, "read") else file_)
-    if path.is_file():
-        with path.open(encoding="utf-8") as text:
-            _require_within_limits(yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)), path)
-    return _load(file_)
+    if not path.is_file():
+        return _load(file_)
+    return copy.deepcopy(_parsed(path, path.read_text(encoding="utf-8")))
+
+
+@lru_cache(maxsize=512)
+def _parsed(path: Path, text: str) -> Any:
+    """A file with this text. A sweep has Hydra read the same files for each of its choices."""
+    stream = io.StringIO(text)
+    stream.name = str(path)  # for YAML's errors
+    _require_within_limits(yaml.parse(stream, getattr(yaml, "CSafeLoader", yaml.SafeLoader)), path)
+    stream.seek(0)
+    return _load(stream)
 
 
 @contextmanager

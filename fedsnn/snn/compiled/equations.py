@@ -22,6 +22,7 @@ The loop for e-prop's traces makes several passes at once, as `traces.py` explai
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 from fedsnn.kernels.derivatives import gradients
@@ -101,6 +102,13 @@ def in_rows(array: str, values: Sequence[Expression]) -> dict[Place, Expression]
     return {Place(array, row): value for row, value in enumerate(values)}
 
 
+def equations_of(neuron: Neuron, surrogate: Surrogate, padded: bool, carries: bool) -> "Equations":
+    """A layer's equations. The neuron is traced anew, and layers whose traces are equal share the result."""
+    inputs, results = map(tuple, trace_step(neuron))
+    slope = trace_slope(surrogate, neuron)
+    return _recent_equations(inputs, results, slope, neuron.spiking, padded, carries)
+
+
 class Equations:
     """A neuron's loops, each compiled when it is first needed.
 
@@ -109,14 +117,22 @@ class Equations:
     it depends on them.
     """
 
-    def __init__(self, neuron: Neuron, surrogate: Surrogate, padded: bool, carries: bool = False) -> None:
-        inputs, results = trace_step(neuron)
-        self._earlier, self._learned = inputs[: neuron.variables + 1], inputs[neuron.variables + 2 :]
+    def __init__(
+        self,
+        inputs: Sequence[Expression],
+        results: Sequence[Expression],
+        slope: Expression,
+        spiking: bool,
+        padded: bool,
+        carries: bool,
+    ) -> None:
+        current = inputs.index(CURRENT)
+        self._earlier, self._learned = list(inputs[:current]), list(inputs[current + 1 :])
         variables = set(results[:-1])
         *self._state, self._margin = rewritten(
             results, lambda old, new: apply("flush", new) if old in variables else new
         )
-        slope, self._spiking = trace_slope(surrogate, neuron), neuron.spiking
+        self._spiking = spiking
         # A slope with edges may be 0 beyond them. A smooth one only gets tiny.
         self._has_edges = any(each.operation in ("where", "above", "reaches") for each in in_order([slope]))
         self._slope = slope if self._has_edges else apply("flush", slope)
@@ -160,7 +176,8 @@ class Equations:
         if name not in self._loops:
             arrays, stores = self._programs[name]
             values = substituted(stores.values(), self._derived)
-            self._loops[name] = compile_loop(arrays, dict(zip(stores, values, strict=True)))
+            loop = compile_loop(arrays, dict(zip(stores, values, strict=True)))
+            self._loops.setdefault(name, loop)  # another thread may be running its own by now
         return self._loops[name].address
 
     def derive_constants(self, constants: Any) -> None:
@@ -281,3 +298,6 @@ class Equations:
         costly = (each for each in in_order(values) if each.operation not in CHEAP)
         learned = {each.detail for each in self._learned}
         return [each for each in costly if set() < places_read(each) <= learned]
+
+
+_recent_equations = lru_cache(64)(Equations)

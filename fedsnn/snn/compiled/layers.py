@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from fedsnn.kernels.memory import PACK, Floats, aligned_zeros
 from fedsnn.snn.compiled import layer_kernels
 from fedsnn.snn.compiled.delays import Delays
-from fedsnn.snn.compiled.equations import BIAS, FIRST_LEARNED, Equations
+from fedsnn.snn.compiled.equations import BIAS, FIRST_LEARNED, equations_of
 from fedsnn.snn.compiled.events import NOTHING, Events, add_weighted, drop_out, empty_events
 from fedsnn.snn.compiled.filters import sum_steps
 from fedsnn.snn.compiled.layer_kernels import Currents, GradientSources, Inflow, LayerArrays
@@ -64,7 +64,8 @@ class CompiledLayer:
         self.above: Above | None = None
         self.gathers = skipped is not None
 
-        self.equations = Equations(neuron, options.surrogate, own.width > layer.input.size, options.carries)
+        is_padded = own.width > layer.input.size
+        self.equations = equations_of(neuron, options.surrogate, is_padded, options.carries)
         self._spans = [high - low for low, high, _ in neuron.learned().values()]
         # Any decay from 0 to 1 gives the same gradient. The right one saves work: see `patches.push`.
         is_steady = self.equations.record_rows == 1 and not self._spans and 0 <= neuron.typical_decay <= 1
