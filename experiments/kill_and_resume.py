@@ -72,33 +72,41 @@ def kill(folder: Path, settings: list[str], rank: int, row: int, delay: float | 
     return in_checkpoint, len(running)
 
 
+def harms(
+    settings: list[str], kills: int, seed: int, root: Path, workers: fedsnn.Workers, resuming: int = 3
+) -> int:
+    """How many kills change the result or leave a process. A run resumes on 0 or `resuming` workers."""
+    chance, failures = random.Random(seed), 0
+    undisturbed = fedsnn.train(fedsnn.compose(*settings, "workers=0"), root / "undisturbed")
+    expected, rows = fingerprint(undisturbed), rows_written(undisturbed.folder)
+    for attempt in range(kills):
+        folder, rank = root / str(attempt), attempt // 2 % 3
+        row = chance.randrange(rows - 4)
+        in_checkpoint, left = kill(
+            folder, settings, rank, row, chance.uniform(0, 0.1) if attempt % 2 else None
+        )
+        count = chance.choice([0, resuming])
+        resumed = fedsnn.resume(folder, {"workers": count, "checkpoint_seconds": 60}, workers=workers)
+        same = fingerprint(resumed) == expected
+        failures += not same or left > 0
+        moment = f"after row {row}" + ", during a checkpoint" * in_checkpoint
+        verdict = "identical" if same else "DIFFERENT"
+        print(
+            f"rank {rank} killed {moment}; {left} left running; resumed on {count} workers: {verdict}",
+            flush=True,
+        )
+    return failures
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=30)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--on-disk", action="store_true", help="with many clients, whose states go to disk")
     options = parser.parse_args()
-    chance, failures = random.Random(options.seed), 0
     with tempfile.TemporaryDirectory() as root, fedsnn.Workers() as workers:
         settings = [*(ON_DISK if options.on_disk else SETTINGS), f"data.root={root}"]
-        undisturbed = fedsnn.train(fedsnn.compose(*settings, "workers=0"), Path(root, "undisturbed"))
-        expected, rows = fingerprint(undisturbed), rows_written(undisturbed.folder)
-        for attempt in range(options.kills):
-            folder, rank = Path(root, str(attempt)), attempt // 2 % 3
-            row = chance.randrange(rows - 4)
-            in_checkpoint, left = kill(
-                folder, settings, rank, row, chance.uniform(0, 0.1) if attempt % 2 else None
-            )
-            count = chance.choice([0, 3])
-            resumed = fedsnn.resume(folder, {"workers": count, "checkpoint_seconds": 60}, workers=workers)
-            same = fingerprint(resumed) == expected
-            failures += not same or left > 0
-            moment = f"after row {row}" + ", during a checkpoint" * in_checkpoint
-            verdict = "identical" if same else "DIFFERENT"
-            print(
-                f"rank {rank} killed {moment}; {left} left running; resumed on {count} workers: {verdict}",
-                flush=True,
-            )
+        failures = harms(settings, options.kills, options.seed, Path(root), workers)
     print(f"{options.kills - failures} of {options.kills} kills did no harm")
     return int(failures > 0)
 

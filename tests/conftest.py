@@ -71,6 +71,13 @@ def pool(pools):
     return pools[2]
 
 
+@pytest.fixture
+def rough_reports(monkeypatch):
+    """Reports draw all their figures, but only as small PNGs. `results/test_report.py` has them in full."""
+    monkeypatch.setattr("fedsnn.reporting.page.FORMATS", {"png": "Software"})
+    monkeypatch.setattr("fedsnn.reporting.page.DPI", 30)
+
+
 @pytest.fixture(autouse=True)
 def own_components():
     """Runs that the tests have stored may name the tests' own classes. A subprocess needs `--allow tests`."""

@@ -40,7 +40,7 @@ OWN_METHODS = {
 
 @pytest.mark.slow
 @pytest.mark.parametrize("page", RUNNABLE)
-def test_a_page_runs_from_top_to_bottom(page, tmp_path, tmp_path_factory, monkeypatch):
+def test_a_page_runs_from_top_to_bottom(page, tmp_path, tmp_path_factory, monkeypatch, rough_reports):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     shared_data, variables, commands = f"data.root={tmp_path_factory.getbasetemp() / 'digits'}", {}, 0

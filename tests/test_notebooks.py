@@ -25,22 +25,41 @@ def pictures(notebook):
     return sum("image/png" in output.get("data", {}) for output in outputs(notebook))
 
 
-def execute(path, **variables):
+@pytest.fixture(scope="module")
+def execute():
+    """Run a notebook with these environment variables, in a shared kernel that is first reset."""
     nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
-    notebook = nbformat.read(path, as_version=4)
-    client = nbclient.NotebookClient(notebook, timeout=400, resources={"metadata": {"path": path.parent}})
-    return client.execute(env=ENVIRONMENT | variables)
+    kernel = pytest.importorskip("jupyter_client").KernelManager()
+    kernel.start_kernel(cwd=str(ROOT / "notebooks"), env=ENVIRONMENT)
+
+    def run(path, **variables):
+        notebook = nbformat.read(path, as_version=4)
+        opening = [f"%env {name}={value}" for name, value in variables.items()]
+        closing = [f"__import__('os').environ.pop({name!r})" for name in variables]
+        first, last = (
+            nbformat.v4.new_code_cell("\n".join(lines)) for lines in (["%reset -f", *opening], closing)
+        )
+        notebook.cells = [first, *notebook.cells, last]
+        client = nbclient.NotebookClient(notebook, kernel, timeout=400)
+        try:
+            client.execute()
+        finally:
+            client.kc.stop_channels()
+        return {"cells": notebook.cells[1:-1]}
+
+    yield run
+    kernel.shutdown_kernel(now=True)
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
-def test_a_notebook_shows_its_figures_and_draws_them_again(path, request):
+def test_a_notebook_shows_its_figures_and_draws_them_again(execute, path, request):
     committed, variables = json.loads(path.read_text(encoding="utf-8")), {}
     if path.stem == "air_forecast":
         variables["FEDSNN_AIR"] = str(request.getfixturevalue("recordings") / "beijing_air.zip")
     assert pictures(execute(path, **variables)) == pictures(committed) > 0
 
 
-def test_the_arrays_notebook_reads_the_users_own_sweep(tiny, tmp_path):
+def test_the_arrays_notebook_reads_the_users_own_sweep(execute, tiny, tmp_path):
     assert sweep(tmp_path, *tiny, "rate=null,1/4", "tau=2,inf", "seed=3,4", "split=validation") == 2
     text = json.dumps(outputs(execute(ROOT / "notebooks/accuracy_arrays.ipynb", FEDSNN_SWEEP=str(tmp_path))))
     assert all(part in text for part in ("seed=4", "validation", "0.25"))

@@ -33,5 +33,11 @@ def matching(name: str, known: Iterable[str]) -> str | None:
     return next(iter(same or alike), None)
 
 
+def matching_class(name: str, known: Iterable[str]) -> str | None:
+    """As `matching`, but a single letter keeps its case, since the beats a and A may be in different data."""
+    match = matching(name, known)
+    return None if match and len(_tidy(name)) == 1 and _tidy(name) != _tidy(match) else match
+
+
 def _tidy(name: str) -> str:
     return " ".join(_INVISIBLE.sub("", canonical(name)).split())

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedsnn.data.examples import listed, natural_order
-from fedsnn.data.names import matching
+from fedsnn.data.names import matching_class
 from fedsnn.data.splits import Indices, by_class
 from fedsnn.data.store import Store
 from fedsnn.errors import UsageError
@@ -117,10 +117,10 @@ class LabelPartition(Partition):
         assert self.classes is not None
         if len(self.classes) != clients or not all(self.classes):
             raise UsageError(f"partition.classes needs one non-empty list for each of the {clients} clients.")
-        if unknown := [name for own in self.classes for name in own if not matching(name, names)]:
+        if unknown := [name for own in self.classes for name in own if not matching_class(name, names)]:
             raise UsageError(f"partition.classes names {listed(unknown)}: choose from {listed(names)}.")
         return np.array(
-            [np.isin(names, [str(matching(name, names)) for name in own]) for own in self.classes]
+            [np.isin(names, [str(matching_class(name, names)) for name in own]) for own in self.classes]
         )
 
     def _amounts(self, own: NDArray[np.bool_], sizes: Indices) -> NDArray[np.float64]:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from fedsnn.data import Spikes, Store, spike_digests
 from fedsnn.data.examples import listed
-from fedsnn.data.names import matching
+from fedsnn.data.names import matching_class
 from fedsnn.data.poisson import poisson_of
 from fedsnn.data.targets import TargetCoding
 from fedsnn.errors import UsageError
@@ -288,7 +288,7 @@ class SavedModel:
     def outputs_of(self, classes: Iterable[Any]) -> NDArray[np.int64]:
         """The output that stands for each of these classes, which are matched by name."""
         names = [str(name.item() if hasattr(name, "item") else name) for name in classes]
-        known = {name: matching(name, self.classes) for name in set(names)}
+        known = {name: matching_class(name, self.classes) for name in set(names)}
         if unknown := sorted(name for name, match in known.items() if match is None):
             raise UsageError(
                 f"The model has no output for the classes {listed(unknown)}. It knows {listed(self.classes)}."

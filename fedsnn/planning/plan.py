@@ -165,7 +165,7 @@ class Plan:
             layers, neurons = len(sizes), sum(sizes.values())
         batch = getattr(config.rule, "batch", 1)
         in_turn = config.participation.cohort_size(self.clients) if task.device == "cpu" else 1
-        steps = in_turn * self.timetable.steps / batch
+        steps = in_turn * self.timetable.steps / (1 if task.stream else batch)  # a stream counts one lane
         return repays_fusing(loop_work(steps, layers, batch * neurons, task.device))
 
     def _test_interval(self, config: Config) -> int:

@@ -32,6 +32,7 @@ from fedsnn.settings import flatten
 
 log = logging.getLogger("fedsnn")
 DPI = 150
+FORMATS = {"png": "Software", "pdf": "Creator"}  # each with the metadata field that names its maker
 WIDEST_HALF = 750  # pixels. In half of the page, a wider figure's labels would be too small.
 VALUES = (
     *("personal_accuracy", "uplink_bytes", "downlink_bytes"),
@@ -166,7 +167,7 @@ def _figure(folder: Path, earlier: str, picture: ReportFigure) -> str:
     figure, drawn = picture.draw(), {}
     with warnings.catch_warnings(), mpl.rc_context({"pdf.fonttype": 42}):  # journals refuse Type 3 fonts
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the tables show such names in full
-        for kind, field in (("png", "Software"), ("pdf", "Creator")):
+        for kind, field in FORMATS.items():
             figure.savefig(content := io.BytesIO(), format=kind, dpi=DPI, metadata={field: MAKER})
             figure.set_layout_engine("none")  # laid out once
             drawn[folder / f"{picture.name}.{kind}"] = content.getvalue()

@@ -7,7 +7,6 @@ import numpy as np
 from fedsnn.data.answers import scored_targets
 from fedsnn.federation.accounts.ledger import Fate, Ledger
 from fedsnn.federation.guard import Unresumable
-from fedsnn.federation.strategies.feddyn import FedDyn
 from fedsnn.models.scoring import BATCH, score
 from fedsnn.monitoring.logs import log
 from fedsnn.planning.plan import Plan
@@ -42,9 +41,10 @@ def outcome(setup: Setup, ledger: Ledger, loss: float | None) -> dict[str, Any]:
     # A client's own model has a large loss on the classes that it has never seen, without diverging.
     untrained = _untrained_loss(setup) if loss is not None and setup.plan.config.has_global_model else None
     if diverged := None if loss is None or untrained is None else bool(loss > DIVERGED * untrained):
+        timetable = setup.plan.timetable
         log.warning(
             f"Trial {setup.trial} has diverged: its loss is {loss:.3g}, and an untrained network's is "
-            f"{untrained:.3g}. {_cure(setup.plan)}"
+            f"{untrained:.3g}. {setup.plan.config.strategy.cure(timetable.lr, timetable.tau)}"
         )
     counts = (used, sent - used) if ledger.knows_fates else (None, None)
     return {"updates_used": counts[0], "updates_lost": counts[1], "diverged": diverged}
@@ -62,17 +62,6 @@ def warn_of_common_class(plan: Plan, accuracy: float | None) -> None:
             f"Always answering {plan.store.classes[counts.argmax()]} would score {share:.1%}, and this trial "
             f"scores {accuracy:.1%}. Go by metric=f1, which weighs all classes alike."
         )
-
-
-def _cure(plan: Plan) -> str:
-    strategy = plan.config.strategy
-    if not isinstance(strategy, FedDyn):
-        return "Lower rule.lr, or the server's rate."
-    # Its server has a momentum of about 1 − alpha · lr · tau, which a lower lr would only bring nearer to 1.
-    alpha = 0.5 / (plan.timetable.lr * plan.timetable.tau)
-    if alpha <= strategy.alpha:
-        return "Lower rule.lr, or strategy.alpha."
-    return f"FedDyn swings if strategy.alpha × rule.lr × tau is far below 1. Raise alpha towards {alpha:.3g}."
 
 
 def _untrained_loss(setup: Setup) -> float:

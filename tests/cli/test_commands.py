@@ -1,3 +1,4 @@
+import itertools
 import json
 import shutil
 import subprocess
@@ -7,8 +8,9 @@ import pytest
 
 import fedsnn
 from fedsnn.cli import COMMANDS, main
+from fedsnn.cli.composing.compose import Composer
 from fedsnn.results.choices import CONF
-from fedsnn.settings import from_plain, to_plain
+from fedsnn.settings import Settings, from_plain, to_plain
 from tests.support import ENVIRONMENT, cli
 
 pytestmark = pytest.mark.slow
@@ -161,31 +163,22 @@ def test_doctor_passes_here_and_notices_wrong_arithmetic(command, monkeypatch):
 
 
 GROUPS = ("model", "rule", "uplink", "strategy", "channel", "partition", "federation", "objective")
-CHOICES = [path for group in GROUPS for path in sorted(CONF.glob(f"{group}/*.yaml")) if path.stem != "module"]
+CHOICES = [
+    [path for path in sorted(CONF.glob(f"{group}/*.yaml")) if path.stem != "module"] for group in GROUPS
+]
 
 
-def needed_by(choice):
-    if choice.stem in ("split", "vertical"):
-        return ["rule=bptt", "model=mlp"]
-    if choice.parent.name == "objective" or choice.stem in ("moon", "fedlec", "fedproto"):
-        return ["rule=eprop"]
-    return ["clients=10"] if choice.parent.name == "federation" else []
-
-
-@pytest.mark.parametrize(
-    "path",
-    CHOICES,
-    ids=lambda path: path.stem,
-)
-def test_yaml_and_python_have_the_same_defaults(path):
-    group = path.parent.name
-    chosen = getattr(
-        fedsnn.compose("data=hdf5", "data.source=x", f"{group}={path.stem}", *needed_by(path)), group
-    )
-    is_preset = path.stem == "sports" or (type(chosen) is fedsnn.Stack and path.stem != "mlp")
-    if type(chosen) is not fedsnn.TorchModule:  # which has no default factory
-        assert (chosen == type(chosen)()) != is_preset
-    assert from_plain(json.loads(json.dumps(to_plain(chosen))), type(chosen)) == chosen
+@pytest.mark.parametrize("paths", list(itertools.zip_longest(*CHOICES)))
+def test_yaml_and_python_have_the_same_defaults(paths):
+    """Composing is slow, so each case takes a choice from every group. They need not go together."""
+    choices = {path.parent.name: path.stem for path in paths if path}
+    fields = Composer().fields(["data=hdf5", "data.source=x", *map("=".join, choices.items())])
+    for group, name in choices.items():
+        chosen = from_plain(fields[group], Settings)
+        is_preset = name == "sports" or (type(chosen) is fedsnn.Stack and name != "mlp")
+        if type(chosen) is not fedsnn.TorchModule:  # which has no default factory
+            assert (chosen == type(chosen)()) != is_preset, name
+        assert from_plain(json.loads(json.dumps(to_plain(chosen))), type(chosen)) == chosen
 
 
 def test_the_top_level_defaults_agree_and_the_command_line_wins():

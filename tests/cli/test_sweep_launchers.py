@@ -110,6 +110,7 @@ def test_torchrun_follows_an_experiments_lists_past_a_failed_job(tiny, run, tmp_
     assert hashes(tmp_path / "s") == [text for result in alone for text in ("", *sha(result))]
 
 
+@pytest.mark.usefixtures("rough_reports")
 class TestSearch:
     @pytest.fixture(autouse=True)
     def _optuna(self):

@@ -53,15 +53,15 @@ def namespaces():
             subprocess.run(["ip", "netns", "delete", name], capture_output=True)
 
 
-def on_two_hosts(namespaces, folder, sources, arguments, second_only=()):
-    """Rank 0 on one host, and two workers on the other. Returns each host's exit status and output."""
+def on_two_hosts(namespaces, folder, sources, arguments, second_only=(), workers=2):
+    """Rank 0 on one host, and the workers on the other. Returns each host's exit status and output."""
     processes = []
     for host, (name, source) in enumerate(zip(namespaces, sources, strict=True)):
         home = folder / f"host{host}"
         home.mkdir()
         shutil.copy(source, home / "own.h5")
         torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", f"--node-rank={host}"]
-        torchrun += [f"--nproc-per-node={host + 1}", f"--master-addr={ADDRESSES[0]}"]
+        torchrun += [f"--nproc-per-node={workers if host else 1}", f"--master-addr={ADDRESSES[0]}"]
         train = ["-m", "fedsnn", "train", "data=hdf5", "data.source=own.h5", "examples=40", "model.hidden=4"]
         processes.append(
             subprocess.Popen(
@@ -94,7 +94,9 @@ def test_a_sweep_on_two_hosts_gives_the_weights_of_one_process(namespaces, tiny_
 
 def test_hosts_that_differ_refuse_to_start(namespaces, tiny_data, tmp_path):
     sources = [tiny_data.source, tiny_source(tmp_path, seed=3).source]
-    statuses, outputs = on_two_hosts(namespaces, tmp_path, sources, ["hydra.run.dir=run"], ["tau=8"])
+    statuses, outputs = on_two_hosts(
+        namespaces, tmp_path, sources, ["hydra.run.dir=run"], ["tau=8"], workers=1
+    )
     assert all(statuses)
     assert "Rank 1 differs from rank 0" in outputs[0]
     assert "the data's fingerprint is" in outputs[0]

@@ -5,12 +5,14 @@ import struct
 import sys
 import zipfile
 import zlib
+from dataclasses import replace
 
 import h5py
 import numpy as np
 import pytest
 from PIL import Image
 
+import fedsnn
 from fedsnn import DataError, Folder, UsageError
 from fedsnn.data.readers.files import read_recording
 from fedsnn.data.readers.matlab import read_matlab
@@ -59,6 +61,15 @@ def test_each_annotated_beat_is_an_example(records, root, packed):
         lead[594:] + [0] * 4,
     ]
     assert "lack a channel of data.columns: 1 (r4.hea)" in " ".join(store.choices)
+
+
+def test_a_model_without_the_beat_a_does_not_score_it_as_its_capital(records, root, tmp_path):
+    data = Folder(source=records, root=root, columns=["ii"], duration_ms=100, test_owners="r3")
+    config = fedsnn.Config(data=replace(data, classes=["A", "N"]), examples=4, workers=0)
+    run = fedsnn.train(config, tmp_path / "run").folder
+    assert fedsnn.evaluate(run)[0].examples == 3
+    with pytest.raises(UsageError, match="no output for the classes a"):
+        fedsnn.evaluate(run, data)
 
 
 def test_records_that_differ_or_are_damaged_are_named(records, root, monkeypatch):

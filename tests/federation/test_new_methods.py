@@ -237,12 +237,12 @@ def test_fedbn_says_what_a_model_lacks(run):
         run(*STACK, "strategy=fedbn")
 
 
-@pytest.mark.parametrize("strategy", ["feddyn", "moon", "fedlec", "fedproto", "fedbn"])
-def test_each_resumes_exactly_on_workers(tiny, tmp_path, pool, strategy):
+def test_fedlec_resumes_exactly_on_workers(tiny, tmp_path, pool):
+    """`tests/pairs` shows that for the other methods."""
     keys = [
         *(item for item in (*tiny, *STACK) if not item.startswith("model")),
         *NORM,
-        f"strategy={strategy}",
+        "strategy=fedlec",
     ]
     keys += ["clients=4", "participation.count=3", "partition=dirichlet", "test_interval=240"]
     whole = fedsnn.train(fedsnn.compose(*keys), tmp_path / "whole")

@@ -1,5 +1,6 @@
 """One person reaches a run's weights only through their clipped update, and its other files not at all."""
 
+import functools
 import logging
 import shutil
 
@@ -36,6 +37,12 @@ def source(root, *, changed, public_test=True):
     return "data=hdf5", f"data.source={data.source}", f"data.root={root}"
 
 
+@pytest.fixture(scope="module")
+def world(tmp_path_factory):
+    """`source`, which makes each data set once."""
+    return functools.cache(functools.partial(source, tmp_path_factory.mktemp("worlds")))
+
+
 def weights(result):
     return np.concatenate([tensor.ravel() for tensor in fedsnn.load_model(result.folder).tensors.values()])
 
@@ -54,12 +61,12 @@ def weights(result):
     ],
 )
 @pytest.mark.parametrize("public_test", [True, False])
-def test_one_person_moves_the_weights_by_at_most_their_clipped_update(tmp_path, choice, keys, public_test):
+def test_one_person_moves_the_weights_by_at_most_their_clipped_update(
+    world, tmp_path, choice, keys, public_test
+):
     results = [
         fedsnn.train(
-            fedsnn.compose(
-                *source(tmp_path, changed=changed, public_test=public_test), choice, *KEYS, *keys.split()
-            ),
+            fedsnn.compose(*world(changed=changed, public_test=public_test), choice, *KEYS, *keys.split()),
             tmp_path / str(changed),
         )
         for changed in (False, True)

@@ -17,7 +17,9 @@ pytestmark = [
 KEYS = ["privacy=central", "privacy.noise=1,2", "privacy.accountant=rdp", "partition=natural", "examples=8"]
 
 
-def test_costs_withheld_scores_and_paths_stay_in_the_subfolder(tiny, tiny_data, tmp_path, capsys):
+def test_costs_withheld_scores_and_paths_stay_in_the_subfolder(
+    tiny, tiny_data, tmp_path, capsys, rough_reports
+):
     folder, flag = tmp_path / "s", tmp_path / "flag"
     flag.touch()
     assert sweep(folder, *tiny, *KEYS, "num_ite=2", monitor("CrashOnce", flag=flag)) == 1

@@ -74,7 +74,7 @@ def test_a_browser_shows_the_name_as_text(hostile, tmp_path):
     assert "<h1>&lt;b&gt;x&lt;/b&gt;</h1>" in document
 
 
-def test_a_sweeps_report_gives_its_means_and_failures(swept, tmp_path):
+def test_a_sweeps_report_gives_its_means_and_failures(swept, tmp_path, rough_reports):
     copy = shutil.copytree(swept, tmp_path / "copy")
     shutil.rmtree(copy / "0/trial_0")  # so that only the sweep's own figures are drawn
     page = fedsnn.report(copy).read_text()
@@ -91,7 +91,7 @@ def test_a_sweeps_report_gives_its_means_and_failures(swept, tmp_path):
     assert figures(copy) == CURVES | {f"accuracy_against_{key}" for key in ("rate", "tau", "bytes")}
 
 
-def test_a_failed_run_is_reported_without_an_accuracy(run, tmp_path):
+def test_a_failed_run_is_reported_without_an_accuracy(run, tmp_path, rough_reports):
     with pytest.raises(fedsnn.RunError):
         run("rule.lr=1e38", folder=tmp_path)
     texts = Page(fedsnn.report(tmp_path).read_text()).texts
@@ -99,7 +99,7 @@ def test_a_failed_run_is_reported_without_an_accuracy(run, tmp_path):
     assert not figures(tmp_path) & OF_A_TRIAL
 
 
-def test_outputs_that_do_not_spike_have_no_raster(run):
+def test_outputs_that_do_not_spike_have_no_raster(run, rough_reports):
     folder = run("rule=eprop", "strategy=none", "split=validation", "test_interval=0").folder
     text = fedsnn.report(folder).read_text()
     assert figures(folder) == (OF_A_TRIAL | CURVES) - {"spike_rasters", *BY_COST}

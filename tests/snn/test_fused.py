@@ -149,6 +149,8 @@ def test_a_module_fuses_once_it_has_trained_for_long(make, graphs, monkeypatch):
         ("examples=4000 fuse=true", True),
         ("examples=400000", True),
         ("examples=400000 fuse=false", False),
+        ("examples=4000 stream=true deltas=5", False),
+        ("examples=400000 stream=true deltas=5", True),
     ],
 )
 def test_only_a_long_run_fuses_unless_the_key_says_otherwise(keys, fuses, tiny):

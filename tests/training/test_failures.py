@@ -11,8 +11,9 @@ import pytest
 import torch
 
 import fedsnn
+from experiments.kill_and_resume import SETTINGS, harms
 from fedsnn.results.arrays import verify
-from tests.support import COMMAND, ENVIRONMENT, ROOT, cli, interrupting, outcome, wait_until
+from tests.support import COMMAND, ENVIRONMENT, cli, interrupting, outcome, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -91,11 +92,10 @@ def test_a_signal_checkpoints_and_stops(started, tmp_path, number, to_worker):
     verify(checkpoint)
 
 
-def test_killed_runs_resume_exactly_and_leave_nothing_running():
-    command = [sys.executable, "-m", "experiments.kill_and_resume", "--kills", "3"]
-    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=600)
-    assert result.returncode == 0, result.stdout + result.stderr
-    assert result.stdout.count("identical") == 3
+def test_killed_runs_resume_exactly_and_leave_nothing_running(tiny_data, tmp_path, pool, capsys):
+    settings = [*SETTINGS, "data=hdf5", f"data.source={tiny_data.source}", "examples=240"]
+    assert harms(settings, 3, 0, tmp_path, pool, resuming=2) == 0
+    assert capsys.readouterr().out.count("identical") == 3
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only there are workers forked")

@@ -54,13 +54,13 @@ def test_a_last_round_that_draws_nobody_leaves_the_personal_tensors_trained(run)
 def test_ditto_without_a_pull_is_separate_training(run, rule):
     alone = run(*(item for item in rule if item != "tau=2"), "strategy=none")
     free, drawn = (run(*rule, "strategy=ditto", f"strategy.lam={lam}") for lam in (0, 1))
+    personal = tensors(free, "personal")
     for name, tensor in tensors(alone).items():
-        np.testing.assert_allclose(tensors(free, "personal")[name], tensor, atol=1e-4)
+        np.testing.assert_allclose(personal[name], tensor, atol=1e-4)
 
     def distance(result):
-        return sum(
-            np.square(own - tensors(result)[name]).sum() for name, own in tensors(result, "personal").items()
-        )
+        shared = tensors(result)
+        return sum(np.square(own - shared[name]).sum() for name, own in tensors(result, "personal").items())
 
     assert distance(drawn) < 0.8 * distance(free)
 

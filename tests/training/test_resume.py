@@ -10,23 +10,14 @@ from tests.support import interrupting, outcome, tiny_source
 
 pytestmark = pytest.mark.slow
 
+# `tests/pairs` resumes every option in a run's only trial. These resume in the second.
 CASES = [
-    "rate=0.5",
     "rate=0.25 uplink=paper tau=12 model.history=refractory",
-    "rate=0.25 uplink=paper tau=12 engine=torch channel=erasure channel.loss=0.4",
     "rate=0.05 uplink=topk uplink.bits=4 downlink.rate=0.1 downlink.bits=5 strategy=fedavgm",
-    "strategy=fedadam channel=erasure channel.loss=0.5 participation=dropout participation.stragglers=0.5",
-    "strategy=fedprox channel=air participation.fraction=0.5 participation.faulty=1",
     "strategy=none",
     "monitor.plateau=1 monitor.patience=8",
-    "rule=eprop rule.batch=2 rate=0.05 channel=erasure",
-    "rule=bptt rule.batch=2 strategy=fedadam",
-    "participation.count=2 rate=0.25 downlink.bits=6 channel=erasure channel.loss=0.3",
-    "participation.count=2 stateless=true local_epochs=0.2 uplink.bits=4 clock.spread=4",
     "rule=eprop rule.batch=2 participation=firing_rate strategy=scaffold",
     "rule=ottt rule.batch=2 participation.count=3 strategy=fedper local_test=0.2",
-    "strategy=ditto rate=0.5 clock.spread=9 clock.deadline=0.01",
-    "rule=eprop rule.batch=2 tau=2 strategy=heterofl rate=0.1",
     "federation=fedbuff federation.buffer=2 clock.spread=5 rate=0.25 uplink.bits=8",
     "federation=gossip rate=0.25 participation.stragglers=0.5",
 ]

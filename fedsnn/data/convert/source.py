@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -35,7 +36,7 @@ from fedsnn.data.examples import (
     natural_order,
     sized,
 )
-from fedsnn.data.names import matching
+from fedsnn.data.names import matching_class
 from fedsnn.data.readers.contents import Content
 from fedsnn.data.readers.reading import Reading
 from fedsnn.data.spikes import Spikes
@@ -127,7 +128,7 @@ class DataSource(Settings):
             shard = Spikes.from_coded(coded, np.zeros(len(own)), conversion.grid)
             continues = np.array([each.continues for each in own]) if coding.per_step else None
             return dataclasses.replace(shard, targets=targets, continues=continues)
-        known = {label: matching(label, classes) for label in {example.label for example in own}}
+        known = {label: matching_class(label, classes) for label in {example.label for example in own}}
         if unknown := sorted(label for label, name in known.items() if name is None):
             raise DataError(
                 f"The run has no class {listed(unknown)}. Its classes are {listed(classes)}: rename yours, "
@@ -212,13 +213,13 @@ class DataSource(Settings):
         present = set(found)
         if not self.classes:
             return present
-        missing = [name for name in self.classes if matching(name, present) is None]
+        missing = [name for name in self.classes if matching_class(name, present) is None]
         if missing and not (self.for_server or self.for_site):
             raise UsageError(
                 f"data.classes names {listed(missing)}, which the data lacks: "
                 f"choose from {listed(sorted(present, key=natural_order))}."
             )
-        return present.intersection(matching(name, present) for name in self.classes)
+        return present.intersection(matching_class(name, present) for name in self.classes)
 
     def kept(self, recordings: Sequence[Recording], exact_labels: bool = False) -> list[Recording]:
         """The recordings of the chosen `classes`, in the splits that `test_owners` asks for."""
@@ -307,7 +308,7 @@ class DataSource(Settings):
         """Read a store in full once for each version of the file. A stamp spares later jobs and workers."""
         stamp = self._stamp(path)
         if stamp.exists():
-            return Store(path)
+            return _last_checked(path.absolute(), stamp.name)
         if not fresh:
             screen(path)
         store = Store(path)
@@ -434,3 +435,9 @@ def usable_files(root: Path) -> Iterator[None]:
             raise RunError(f"Cannot write in {root}: the disk is full.") from error
         place, cause = error.filename or root, error.strerror or error
         raise DataError(f"Cannot use {place}: {cause}. Check data.source and data.root.") from error
+
+
+@lru_cache(maxsize=1)
+def _last_checked(path: Path, _signature: str) -> Store:
+    """This version of a store. Each job of a sweep asks for it, and would read its index again."""
+    return Store(path)

@@ -17,7 +17,7 @@ from fedsnn.data.encoders.events import Start
 from fedsnn.data.encoders.moments import Means, Spreads, for_each
 from fedsnn.data.encoders.signals import SignalCoding
 from fedsnn.data.examples import Conversion, Recording, listed
-from fedsnn.data.names import matching
+from fedsnn.data.names import matching_class
 from fedsnn.data.raw_targets import RecordingTarget, RowTargets, TargetCells, numbers_of
 from fedsnn.data.readers.reading import Reading
 from fedsnn.data.signals import Signal
@@ -215,7 +215,7 @@ class TargetedData(RawData):
 
     def _chosen_names(self, names: tuple[str, ...]) -> tuple[str, ...]:
         kept = super().kept_classes(names)
-        absent = [name for name in self.classes or () if matching(name, names) is None]  # at a server
+        absent = [name for name in self.classes or () if matching_class(name, names) is None]  # at a server
         return (*(name for name in names if name in kept), *absent)
 
     def _refuse_a_leak(self, signal: Signal, cells: TargetCells) -> None:

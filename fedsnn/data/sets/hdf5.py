@@ -38,11 +38,13 @@ class HDF5(OwnData):
             and replace(self, declared=False, legacy=False, for_server=False) == untouched
         ):
             return None
-        if not self.is_checked(path):
+        if self.is_checked(path):
+            store = self.open_checked(path)
+        else:
             screen(path)
-        if not is_store(path):
-            return None
-        store = Store(path)
+            if not is_store(path):
+                return None
+            store = Store(path)
         is_current = self.legacy or store.format == FORMAT
         return path if is_current and not (self.encoded_as and self._rebinnings(store)) else None
 

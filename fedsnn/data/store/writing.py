@@ -25,7 +25,7 @@ from fedsnn.data.examples import (
     listed,
     natural_order,
 )
-from fedsnn.data.names import matching
+from fedsnn.data.names import matching_class
 from fedsnn.data.store.cropping import crop_suggestion
 from fedsnn.data.store.format import FORMAT, KIND, active_dtype, seal
 from fedsnn.data.store.grouping import groups_of
@@ -252,7 +252,9 @@ def _classes(typical: _SplitWriter, conversion: Conversion) -> list[str]:
     if coding := TargetCoding.of(conversion.encoding):
         return list(coding.names)
     found = set(typical.labels)
-    return sorted(found | {matching(name, found) or name for name in conversion.classes}, key=natural_order)
+    return sorted(
+        found | {matching_class(name, found) or name for name in conversion.classes}, key=natural_order
+    )
 
 
 def _owners(*splits: _SplitWriter) -> list[str]:

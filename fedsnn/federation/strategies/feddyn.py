@@ -38,6 +38,13 @@ class FedDyn(Strategy):
         h: Vector = server.state["h"]
         return average - h / np.float32(self.alpha)
 
+    def cure(self, lr: float, tau: int) -> str:
+        # The server's momentum is about 1 − alpha · lr · tau, so a lower lr only brings it nearer to 1.
+        if (alpha := 0.5 / (lr * tau)) <= self.alpha:
+            return "Lower rule.lr, or strategy.alpha."
+        cause = "FedDyn swings if strategy.alpha × rule.lr × tau is far below 1."
+        return f"{cause} Raise alpha towards {alpha:.3g}."
+
     def needs(self) -> set[Need]:
         # The server's h stays the mean of the clients' own only if it hears each whole difference once.
         return super().needs() | {Need.MEMORY, Need.DELIVERY, Need.DENSE, Need.COHORT}

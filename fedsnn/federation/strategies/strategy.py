@@ -100,7 +100,7 @@ class Strategy(Component):
         """The share of each hidden layer that a client holds."""
         return 1.0
 
-    # Before a run.
+    # Around a run.
 
     def check_clients(self, clients: int, cohort: int) -> None:
         """Raise `UsageError` if these settings are empty for so many clients, and so many in a round."""
@@ -108,6 +108,10 @@ class Strategy(Component):
     def settled(self, *, may_weight: bool) -> Self:
         """This strategy with its open settings decided. `may_weight` says whether sizes count by default."""
         return self
+
+    def cure(self, lr: float, tau: int) -> str:
+        """What to tell a user whose run has diverged, with this learning rate and these updates a round."""
+        return "Lower rule.lr, or the server's rate."
 
     @property
     def acts_on_clients(self) -> bool:
