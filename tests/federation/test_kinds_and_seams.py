@@ -81,6 +81,7 @@ def test_a_long_step_hears_any_spike_and_keeps_each_time_constant(timed):
     assert ours.hidden_rate and ours.evidence == approx(theirs.evidence, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_kinds_learn_together_and_each_has_its_own_costs(timed, pool, tmp_path):
     config = with_kinds(
         timed, {}, {"steps": 5}, {"dt_ms": 4}, {"neuron": "relu"}, clock=fedsnn.Clock(enabled=True)

@@ -99,7 +99,7 @@ def assert_weights(tensors, prefix):
         assert_allclose(tensors[name], expected, atol=2e-6)
 
 
-@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("workers", [0, pytest.param(2, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("engine", ENGINES)
 def test_dense_rounds(federated, engine, workers, pool, tmp_path):
     result = fedsnn.train(replace(federated, tau=3, engine=engine, workers=workers), tmp_path, workers=pool)
@@ -108,7 +108,7 @@ def test_dense_rounds(federated, engine, workers, pool, tmp_path):
     assert_weights({name: tensor[0] for name, tensor in final.items()}, "federated/dense_final_")
 
 
-@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("workers", [0, pytest.param(2, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("engine", ENGINES)
 def test_paper_rounds(federated, engine, workers, pool, tmp_path, monkeypatch):
     from fedsnn.federation.inbox import Inbox

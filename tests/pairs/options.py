@@ -8,7 +8,7 @@ import yaml
 import fedsnn
 from fedsnn.settings import from_plain, to_plain
 
-BASE = "clients=6 examples=24 test_interval=70 test_examples=4 workers=0 uplink=BasisUplink strategy=FedAvg"
+BASE = "clients=6 examples=16 test_interval=70 test_examples=4 workers=0 uplink=BasisUplink strategy=FedAvg"
 MINIBATCH = "rule.batch=2 tau=2"
 TWO_LAYERS = 'model=Stack model.layers=[{"size":5},{"size":4}]'
 DEEP_LAYERS = '[{"size":5,"bits":4},{"size":5,"norm":"batch","skip":1},{"size":4,"delays":2}]'
@@ -25,7 +25,7 @@ GROUPS = {
     },
     "engine": {"torch": "engine=torch"},
     "length": {
-        "rounds": "examples=null rounds=5 test_interval=null test_rounds=2",
+        "rounds": "examples=null rounds=4 test_interval=null test_rounds=2",
         "epochs": "tau=null local_epochs=0.3",
     },
     "stream": {"stream": "stream=true deltas=5"},

@@ -91,6 +91,7 @@ def test_a_resumed_trial_repeats_the_rounds_that_it_had_released(crashed, choice
     assert not list(folder.rglob("secret*"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("choice", CHOICES)
 def test_workers_draw_the_same_noise_from_the_secret(run, pool, tmp_path, choice):
     with pytest.raises(fedsnn.Interrupted):

@@ -21,7 +21,7 @@ from tests.support import ENGINES, outcome, sha
         "tau=inf",
         "rule=eprop rule.batch=2",
         "rule=bptt rule.batch=2",
-        "workers=2",
+        pytest.param("workers=2", marks=pytest.mark.slow),
     ],
 )
 def test_divergence_fails_the_run_and_says_where(run, tmp_path, settings):
