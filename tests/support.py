@@ -128,12 +128,18 @@ class Halves(fedsnn.Partition):
 
 @dataclass(frozen=True, kw_only=True)
 class SlowScoring(fedsnn.FLSNN):
+    """On each rank, its first evaluation takes four seconds."""
+
     def build(self, model, task):
         engine = super().build(model, task)
-        score = engine.score
-        engine.score = lambda weights, examples, generator: (
-            time.sleep(5 * (len(examples) > 1)) or score(weights, examples, generator)
-        )
+        score, pauses = engine.score, [4]
+
+        def slow_score(weights, examples, generator):
+            if pauses and len(examples) > 1:  # not the one example of the warm-up
+                time.sleep(pauses.pop())
+            return score(weights, examples, generator)
+
+        engine.score = slow_score
         return engine
 
 

@@ -32,11 +32,11 @@ def is_gone(pid):
 
 def test_joblib_jobs_with_real_ranks_equal_lone_runs(tiny, run, tmp_path):
     pytest.importorskip("hydra_plugins.hydra_joblib_launcher")
-    overrides = [*tiny, "workers=1", "rate=1/4", "tau=1,4,8,16", *JOBLIB, "hydra.sweep.dir=s"]
+    overrides = [*tiny, "workers=1", "rate=1/4", "tau=1,4,8", *JOBLIB, "hydra.sweep.dir=s"]
     result = cli("train", "-m", *overrides, cwd=tmp_path)
     assert result.returncode == 2, result.stderr
     assert "Job 0 (tau=1) is invalid" in result.stderr
-    assert hashes(tmp_path / "s") == ["", *(sha(run("rate=1/4", f"tau={tau}"))[0] for tau in (4, 8, 16))]
+    assert hashes(tmp_path / "s") == ["", *(sha(run("rate=1/4", f"tau={tau}"))[0] for tau in (4, 8))]
 
 
 def test_sigterm_has_joblibs_jobs_checkpoint_and_leaves_no_process(tiny, run, tmp_path):

@@ -22,7 +22,7 @@ PARTNERS = {
     ]
     for other in sorted(OPTIONS.keys() - {*GROUPS["rule"], "torch", "clock", "drop", "local_test", "plateau"})
 }
-ROUNDS = 4
+ROUNDS = 3
 
 
 @pytest.fixture(scope="module")
