@@ -11,6 +11,8 @@ budget: 2
 examples: 400
 data:
   classes: ["1", "7"]
+strategy:
+  weighted: false # the plain mean, as in the authors' code
 model:
   hidden: 16
   from_outputs: true

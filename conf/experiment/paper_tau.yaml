@@ -10,6 +10,8 @@ tau: 8
 examples: 400
 data:
   classes: ["1", "7"]
+strategy:
+  weighted: false # the plain mean, as in the authors' code
 model:
   hidden: 0
   from_outputs: true

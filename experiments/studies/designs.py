@@ -62,14 +62,14 @@ def frontier(bench: Bench) -> pd.DataFrame:
             "random, 1%, 8 bits": f"uplink=random uplink.bits=8 {one_percent},1/50",
         }
     )
-    return table.sort_values("tau", kind="stable")
+    return table.drop(columns="budget").sort_values("tau", kind="stable")
 
 
 @study("digits")
 def packet_loss(bench: Bench) -> pd.DataFrame:
     """Accuracy as more of the messages are lost, both ways."""
     table = bench.methods({"erasure": ["", "channel=erasure channel.loss=0.3,0.6,0.9"]})
-    return table.fillna({"channel.loss": 0})
+    return table.fillna({"channel.loss": 0}).drop(columns="channel")  # one line, which starts at no loss
 
 
 @study("digits")

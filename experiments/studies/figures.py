@@ -36,7 +36,7 @@ def frontier(results: Path) -> Figure:
     table = fedsnn.load(results / "frontier_digits")
     figure, panels = plots.panels(1, 2, (5, 4.2))
     for panel, title in zip(panels, (f"{DATA['digits']}: ten classes", "The top, enlarged"), strict=True):
-        plots.accuracy_against_bytes(table, along=["rate", "budget", "tau"], axes=panel)
+        plots.accuracy_against_bytes(table, along=["rate", "tau"], axes=panel)
         panel.set_title(title, fontsize=11, pad=16)
     best = 100 * fedsnn.summarise(table)["mean"].max()
     panels[1].set_ylim(best - 7.5, best + 1)

@@ -15,7 +15,7 @@ def canonical(name: str) -> str:
 
 def name_key(name: str) -> str:
     """What two names share if they differ only in capitals, in spaces, or in how Unicode writes a letter."""
-    return unicodedata.normalize("NFKC", _tidy(name)).casefold()
+    return _plain(name).casefold()
 
 
 def one_spelling(names: Iterable[str]) -> dict[str, str]:
@@ -36,7 +36,11 @@ def matching(name: str, known: Iterable[str]) -> str | None:
 def matching_class(name: str, known: Iterable[str]) -> str | None:
     """As `matching`, but a single letter keeps its case, since the beats a and A may be in different data."""
     match = matching(name, known)
-    return None if match and len(_tidy(name)) == 1 and _tidy(name) != _tidy(match) else match
+    return None if match and len(_plain(name)) == 1 and _plain(name) != _plain(match) else match
+
+
+def _plain(name: str) -> str:
+    return unicodedata.normalize("NFKC", _tidy(name))
 
 
 def _tidy(name: str) -> str:

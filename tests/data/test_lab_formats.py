@@ -72,6 +72,14 @@ def test_a_model_without_the_beat_a_does_not_score_it_as_its_capital(records, ro
         fedsnn.evaluate(run, data)
 
 
+def test_a_site_does_not_lose_a_class_that_it_has_in_another_case(records, root):
+    data = Folder(source=records, root=root, columns=["ii"], duration_ms=100)
+    with pytest.raises(UsageError, match=r"data\.classes names n, which the data lacks"):
+        replace(data, classes=["A", "n"]).site_shard(None, ["A", "n"])
+    shard = replace(data, classes=["Ａ", "N", "V"]).site_shard(None, ["A", "N", "V"])
+    assert np.bincount(shard.labels).tolist() == [4, 8]
+
+
 def test_records_that_differ_or_are_damaged_are_named(records, root, monkeypatch):
     with pytest.raises(DataError, match=r"r4\.hea.*should be ii, v1\. data\.columns"):
         Folder(source=records, root=root).prepare()

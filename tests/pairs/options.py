@@ -25,8 +25,8 @@ GROUPS = {
     },
     "engine": {"torch": "engine=torch"},
     "length": {
-        "rounds": "examples=null rounds=4 test_interval=null test_rounds=2",
-        "epochs": "tau=null local_epochs=0.3",
+        "rounds": "examples=null rounds=5 test_interval=null test_rounds=2",
+        "epochs": "tau=null local_epochs=0.1",
     },
     "stream": {"stream": "stream=true deltas=5"},
     "optimiser": {"clipped": "rule.clip_norm=0.5 rule.weight_decay=0.01 rule.schedule=cosine"},

@@ -52,4 +52,6 @@ def test_options_together_give_one_result_on_workers_and_after_a_resume(tiny_dat
     monitor = replace(config.monitor, custom=[InterruptOnce(flag=tmp_path / "flag", step=40)])
     with pytest.raises(fedsnn.Interrupted):
         fedsnn.train(replace(config, monitor=monitor), tmp_path / "run")
+    last = max(tmp_path.glob("run/**/checkpoint_*.h5"))
+    assert int(last.stem.removeprefix("checkpoint_")) < whole.trials[0]["steps"], "nothing is left to resume"
     assert outcome(fedsnn.resume(tmp_path / "run", {"workers": 2}, workers=pool)) == outcome(whole)

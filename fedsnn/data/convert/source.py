@@ -1,5 +1,6 @@
 """The base of all data sets: find the source, convert it once, and vouch for the result."""
 
+import copy
 import dataclasses
 import errno
 import hashlib
@@ -36,7 +37,7 @@ from fedsnn.data.examples import (
     natural_order,
     sized,
 )
-from fedsnn.data.names import matching_class
+from fedsnn.data.names import matching, matching_class
 from fedsnn.data.readers.contents import Content
 from fedsnn.data.readers.reading import Reading
 from fedsnn.data.spikes import Spikes
@@ -214,7 +215,9 @@ class DataSource(Settings):
         if not self.classes:
             return present
         missing = [name for name in self.classes if matching_class(name, present) is None]
-        if missing and not (self.for_server or self.for_site):
+        if self.for_server or self.for_site:  # which may lack a class, but not just spell it in another case
+            missing = [name for name in missing if matching(name, present.difference(self.classes))]
+        if missing:
             raise UsageError(
                 f"data.classes names {listed(missing)}, which the data lacks: "
                 f"choose from {listed(sorted(present, key=natural_order))}."
@@ -308,7 +311,7 @@ class DataSource(Settings):
         """Read a store in full once for each version of the file. A stamp spares later jobs and workers."""
         stamp = self._stamp(path)
         if stamp.exists():
-            return _last_checked(path.absolute(), stamp.name)
+            return copy.copy(_last_checked(path.absolute(), stamp.name))  # which alone holds the file open
         if not fresh:
             screen(path)
         store = Store(path)
