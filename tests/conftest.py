@@ -57,7 +57,15 @@ def run(tiny, tmp_path_factory, pools):
 
 
 @pytest.fixture(scope="session")
-def pools():
+def importable(tmp_path_factory):
+    """A folder on the import path, which the shared workers start with too."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(folder := tmp_path_factory.mktemp("modules"))
+        yield folder
+
+
+@pytest.fixture(scope="session")
+def pools(importable):
     """Workers for each count of them. They take seconds to start, so all tests share them."""
     import fedsnn
 

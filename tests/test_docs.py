@@ -64,25 +64,21 @@ def test_a_page_runs_from_top_to_bottom(page, tmp_path, tmp_path_factory, monkey
 
 
 @pytest.fixture(scope="module")
-def own_modules(tmp_path_factory):
-    """A folder on the import path, and workers that start with it there."""
-    folder = tmp_path_factory.mktemp("modules")
-    with pytest.MonkeyPatch.context() as patch, fedsnn.Workers() as workers:
-        patch.syspath_prepend(folder)
-        pages = "".join(page.read_text(encoding="utf-8") for page in PAGES)
-        for name, _, code in BLOCK.findall(pages):
-            if name in OWN_METHODS:
-                (folder / name).write_text(code, encoding="utf-8")
-        yield folder, workers
+def own_modules(importable):
+    """The folder into which the pages' methods are written."""
+    pages = "".join(page.read_text(encoding="utf-8") for page in PAGES)
+    for name, _, code in BLOCK.findall(pages):
+        if name in OWN_METHODS:
+            (importable / name).write_text(code, encoding="utf-8")
+    return importable
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("file", "keys"), OWN_METHODS.items())
 def test_a_method_of_ones_own_is_short_compiled_and_resumes_exactly_on_workers(
-    file, keys, tiny, tmp_path, own_modules
+    file, keys, tiny, tmp_path, own_modules, pool
 ):
-    folder, workers = own_modules
-    assert len((folder / file).read_text(encoding="utf-8").splitlines()) <= 25
+    assert len((own_modules / file).read_text(encoding="utf-8").splitlines()) <= 25
     common = (*tiny, "rule=eprop", "rule.batch=2", "tau=2", "clients=4")
     whole = fedsnn.train(fedsnn.compose(*common, *keys.split()), tmp_path / "whole")
     assert whole.summary["engine"] == "compiled"
@@ -91,9 +87,7 @@ def test_a_method_of_ones_own_is_short_compiled_and_resumes_exactly_on_workers(
         fedsnn.train(
             fedsnn.compose(*common, *keys.split(), interrupting(tmp_path / "flag", 130)), tmp_path / "cut"
         )
-    resumed = fedsnn.resume(
-        tmp_path / "cut", {"workers": 2}, workers=workers, allow=[Path(file).stem, "tests"]
-    )
+    resumed = fedsnn.resume(tmp_path / "cut", {"workers": 2}, workers=pool, allow=[Path(file).stem, "tests"])
     assert outcome(resumed) == outcome(whole)
 
 

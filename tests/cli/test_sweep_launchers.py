@@ -63,28 +63,19 @@ def test_sigterm_has_joblibs_jobs_checkpoint_and_leaves_no_process(tiny, run, tm
     assert hashes(tmp_path / "s") == [sha(run("tau=1", f"seed={seed}"))[0] for seed in range(3)]
 
 
-def test_submitit_runs_jobs_locally(tiny, run, tmp_path):
+def test_submitit_goes_past_a_failed_job_and_requeues_one_at_its_time_limit(tiny, run, tmp_path):
     pytest.importorskip("hydra_plugins.hydra_submitit_launcher")
-    overrides = [*tiny, "rule.lr=1e38,0.01", "hydra/launcher=submitit_local", "hydra.sweep.dir=s"]
+    (flag := tmp_path / "flag").touch()
+    limit = monitor("SignalOnce", flag=flag, name="SIGUSR2")  # the first job diverges before its first round
+    overrides = [*tiny, "rule.lr=1e38,0.01", limit, "hydra/launcher=submitit_local", "hydra.sweep.dir=s"]
     result = cli("train", "-m", *overrides, cwd=tmp_path)
     assert result.returncode == 1, result.stderr
     assert "Job 0 (rule.lr=1e+38) failed" in result.stderr
+    logs = [path.read_text() for path in tmp_path.glob("s/.submitit/*/*.out")]
+    (log,) = (text for text in logs if "Requeued job" in text)
+    assert log.count("step 0 of") == 1  # the second attempt began at the checkpoint
     assert hashes(tmp_path / "s") == ["", *sha(run("rule.lr=0.01"))]
     assert {path.name for path in tmp_path.iterdir()} <= {"s", "data"}
-
-
-def test_submitits_time_limit_writes_a_checkpoint_and_requeues_the_job(tiny, run, tmp_path):
-    pytest.importorskip("hydra_plugins.hydra_submitit_launcher")
-    (flag := tmp_path / "flag").touch()
-    limit = monitor("SignalOnce", flag=flag, name="SIGUSR2")
-    result = cli(
-        "train", "-m", *tiny, limit, "hydra/launcher=submitit_local", "hydra.sweep.dir=s", cwd=tmp_path
-    )
-    assert result.returncode == 0, result.stderr
-    logs = "".join(path.read_text() for path in tmp_path.glob("s/.submitit/*/*.out"))
-    assert "Requeued job" in logs
-    assert logs.count("step 0 of") == 1  # the second attempt began at the checkpoint
-    assert hashes(tmp_path / "s") == sha(run())
 
 
 def test_torchrun_follows_an_experiments_lists_past_a_failed_job(tiny, run, tmp_path):
