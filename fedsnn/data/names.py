@@ -29,8 +29,11 @@ def one_spelling(names: Iterable[str]) -> dict[str, str]:
 def matching(name: str, known: Iterable[str]) -> str | None:
     """The known name that this one stands for. The same spelling comes first: ECG has classes a and A."""
     alike = [other for other in known if name_key(other) == name_key(name)]
-    same = [other for other in alike if canonical(other) == canonical(name)]
-    return next(iter(same or alike), None)
+
+    def distance(other: str) -> tuple[bool, bool, str]:
+        return canonical(other) != canonical(name), _plain(other) != _plain(name), other
+
+    return min(alike, key=distance, default=None)
 
 
 def matching_class(name: str, known: Iterable[str]) -> str | None:

@@ -14,6 +14,7 @@ from PIL import Image
 
 import fedsnn
 from fedsnn import DataError, Folder, UsageError
+from fedsnn.data.names import matching
 from fedsnn.data.readers.files import read_recording
 from fedsnn.data.readers.matlab import read_matlab
 from fedsnn.data.readers.physiology import read_annotations
@@ -70,6 +71,11 @@ def test_a_model_without_the_beat_a_does_not_score_it_as_its_capital(records, ro
     assert fedsnn.evaluate(run)[0].examples == 3
     with pytest.raises(UsageError, match="no output for the classes a"):
         fedsnn.evaluate(run, data)
+
+
+@pytest.mark.parametrize("known", [["A", "a"], ["a", "A"]])
+def test_the_nearest_spelling_wins_in_any_order(known):
+    assert [matching(name, known) for name in ("a", "A", "Ａ", " a")] == ["a", "A", "A", "a"]
 
 
 def test_a_site_does_not_lose_a_class_that_it_has_in_another_case(records, root):
