@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import fedsnn
-from fedsnn.cli import main
+from tests.results.sweeping import call
 from tests.support import ROOT
 
 pytestmark = pytest.mark.slow
@@ -79,9 +79,7 @@ def test_a_finished_run_scores_as_it_did(stored):
 
 @pytest.mark.parametrize("stored", [f"{release}/sweep" for release in RELEASES], indirect=True)
 def test_a_sweep_runs_the_jobs_that_had_not_begun_as_its_release_would_have(stored):
-    assert (
-        main(["resume", str(stored / "interrupted"), "hydra/launcher=basic"]) == 2
-    )  # its second job is invalid
+    assert call("resume", stored / "interrupted", "hydra/launcher=basic") == 2  # its second job is invalid
     assert fedsnn.load(stored / "interrupted").status.tolist() == ["finished", "invalid", "finished"]
     for job in "02":
         assert_same_run(stored / f"interrupted/{job}", stored / f"finished/{job}")
@@ -89,7 +87,7 @@ def test_a_sweep_runs_the_jobs_that_had_not_begun_as_its_release_would_have(stor
 
 @pytest.mark.parametrize("stored", [f"{release}/search" for release in RELEASES], indirect=True)
 def test_a_search_goes_on(stored):
-    assert main(["resume", str(stored / "interrupted"), "hydra/launcher=basic"]) == 0
+    assert call("resume", stored / "interrupted", "hydra/launcher=basic") == 0
     assert fedsnn.load(stored / "interrupted").status.tolist() == ["finished"] * 4
     assert_same_run(stored / "interrupted/0", stored / "finished/0")
     first, *later = (fedsnn.load_model(stored / f"interrupted/{job}").config for job in range(4))

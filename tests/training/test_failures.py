@@ -59,8 +59,8 @@ def assert_ranks_keep_to_themselves(ranks, folder):
     assert (
         set() < {link.laddr.ip for rank in ranks for link in rank.net_connections()} <= {"127.0.0.1", "::1"}
     )
-    holders = [rank for rank in ranks if str(folder / ".lock") in {file.path for file in rank.open_files()}]
-    assert holders == ranks[:1]
+    assert any(file.path == str(folder / ".lock") for file in ranks[0].open_files())
+    assert all(not file.path.endswith(".lock") for worker in ranks[1:] for file in worker.open_files())
     assert (ranks[1].cmdline() == ranks[0].cmdline()) == (sys.platform == "linux")  # where they are forks
 
 
